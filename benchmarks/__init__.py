@@ -1,0 +1,1 @@
+"""Accuracy and speed beside the peer libraries: `python -m benchmarks`."""

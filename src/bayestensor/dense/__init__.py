@@ -1,0 +1,1 @@
+"""The dense engine: the probabilistic tensor train of a complete array."""

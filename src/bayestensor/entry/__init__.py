@@ -1,0 +1,1 @@
+"""The entry engine: functional Tucker, CP and train models of scattered readings."""

@@ -1,0 +1,1 @@
+"""The estimators: validation, labels, units and scaling around the two engines."""
