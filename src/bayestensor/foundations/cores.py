@@ -1,0 +1,187 @@
+"""Tensor train algebra on lists of cores, each `(r_left, n, r_right)`, in chain order.
+
+Nothing here validates or changes its input. Running products are rescaled by powers of two, which is
+exact, so that chains of hundreds of cores neither overflow nor underflow.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from bayestensor.foundations.typing import Array
+
+Cores: TypeAlias = Sequence[Array]
+
+_BLOCK_NUMBERS = 2**18
+
+
+def mirror(cores: Cores) -> list[Array]:
+    """The same train, read from its other end."""
+    return [core.transpose(2, 1, 0) for core in reversed(cores)]
+
+
+def merge(cores: Cores) -> Array:
+    """Consecutive cores as one, `(r_left, n₁·n₂·…, r_right)`."""
+    if len(cores) == 1:
+        return cores[0]
+    sizes = np.cumsum([math.log(core.shape[1]) for core in cores])
+    cut = 1 + int(np.abs(sizes[:-1] - sizes[-1] / 2).argmin())
+    left, right = merge(cores[:cut]), merge(cores[cut:])
+    product = left.reshape(-1, left.shape[2]) @ right.reshape(right.shape[0], -1)
+    return product.reshape(left.shape[0], -1, right.shape[2])
+
+
+def full(cores: Cores) -> Array:
+    """The whole array, with its axes in chain order."""
+    return merge(cores).reshape([core.shape[1] for core in cores])
+
+
+def values_at(cores: Cores, indices: Array) -> Array:
+    """The cells `(n,)` at `indices`, `(n, M)` in chain order."""
+    slices = [np.ascontiguousarray(core.transpose(1, 0, 2)) for core in cores]
+    block = max(1, _BLOCK_NUMBERS // max(core[0].size for core in slices))
+    values = np.empty(len(indices))
+    for start in range(0, len(indices), block):
+        rows = indices[start : start + block]
+        product = slices[0].take(rows[:, 0], axis=0)
+        for mode in range(1, len(slices)):
+            product = product @ slices[mode].take(rows[:, mode], axis=0)
+        values[start : start + block] = product[:, 0, 0]
+    return values
+
+
+def add(first: Cores, second: Cores) -> list[Array]:
+    """The sum of two trains. Its ranks are the sums of theirs."""
+    if len(first) == 1:
+        return [first[0] + second[0]]
+    total = [np.concatenate([first[0], second[0]], axis=2)]
+    for a, b in zip(first[1:-1], second[1:-1], strict=True):
+        left, size, right = a.shape
+        core = np.zeros((left + b.shape[0], size, right + b.shape[2]))
+        core[:left, :, :right] = a
+        core[left:, :, right:] = b
+        total.append(core)
+    return [*total, np.concatenate([first[-1], second[-1]], axis=0)]
+
+
+def multiply(first: Cores, second: Cores) -> list[Array]:
+    """The element-wise product of two trains. Its ranks are the products of theirs."""
+    product = []
+    for a, b in zip(first, second, strict=True):
+        # Spreading the small factors first gives the large product a long inner loop.
+        spread_a = a.repeat(b.shape[2], axis=2)
+        spread_b = b[:, :, None].repeat(a.shape[2], axis=2).reshape(b.shape[0], b.shape[1], -1)
+        product.append((spread_a[:, None] * spread_b).reshape(-1, *spread_a.shape[1:]))
+    return product
+
+
+def dot(first: Cores, second: Cores) -> float:
+    """The sum of the element-wise product."""
+    overlap, exponent = np.ones((1, 1)), 0
+    for a, b in zip(first, second, strict=True):
+        half = (overlap @ b.reshape(b.shape[0], -1)).reshape(-1, b.shape[2])
+        overlap, shift = _rescaled(a.reshape(-1, a.shape[2]).T @ half)
+        exponent += shift
+    return float(np.ldexp(overlap[0, 0], exponent))
+
+
+def norm(cores: Cores) -> float:
+    """The Frobenius norm. Unlike `√dot`, it stays accurate for the difference of two close trains."""
+    factors, exponent = _right_factors(cores)
+    return float(np.ldexp(abs(factors[0][0, 0]), exponent))
+
+
+def contract(cores: Cores, weights: Mapping[int, Array]) -> list[Array] | float:
+    """Weighted sums over the modes at the chain positions in `weights`.
+
+    A vector `(n,)` removes its mode; a matrix `(k, n)` leaves it with length k. With no mode left, the
+    result is a number.
+    """
+    weighted = [weights[mode] @ core if mode in weights else core for mode, core in enumerate(cores)]
+    return absorb_matrices(weighted)
+
+
+def absorb_matrices(chain: Cores) -> list[Array] | float:
+    """Multiply the matrices in a chain of cores and matrices into the cores beside them."""
+    kept: list[Array] = []
+    leading, exponent = np.ones((1, 1)), 0
+    for link in chain:
+        if link.ndim == 3:
+            kept.append(link if kept else np.tensordot(leading, link, 1))
+            continue
+        if kept:
+            kept[-1], shift = _rescaled(kept[-1] @ link)
+        else:
+            leading, shift = _rescaled(leading @ link)
+        exponent += shift
+    return _times_power_of_two(kept, exponent) if kept else float(np.ldexp(leading[0, 0], exponent))
+
+
+def left_orthogonalize(cores: Cores) -> tuple[list[Array], int]:
+    """Cores whose unfoldings `(r_left·n, r_right)` have orthonormal columns, all but the last.
+
+    Also returns an exponent: the train is the returned one times `2**exponent`.
+    """
+    result, carried, exponent = [], np.ones((1, 1)), 0
+    for core in cores[:-1]:
+        frame, triangle = np.linalg.qr(_unfolded_after(carried, core))
+        result.append(frame.reshape(len(carried), core.shape[1], -1))
+        carried, shift = _rescaled(triangle)
+        exponent += shift
+    last, shift = _rescaled(np.tensordot(carried, cores[-1], 1))
+    return [*result, last], exponent + shift
+
+
+def truncate(cores: Cores, rtol: float, max_ranks: Sequence[int] | None = None) -> list[Array]:
+    """The train at the lowest ranks, bond by bond, that keep the error within `rtol` times its norm.
+
+    Each bond is projected on the leading left singular vectors of its unfolding. Those need only the
+    triangular factor of the chain to its right, so that no orthogonal factor is ever formed.
+    """
+    factors, _ = _right_factors(cores[1:])
+    share = rtol**2 / max(len(factors), 1)
+    result, carried, exponent = [], np.ones((1, 1)), 0
+    for bond, (core, factor) in enumerate(zip(cores, factors, strict=False)):
+        unfolded, shift = _rescaled(_unfolded_after(carried, core))
+        exponent += shift
+        vectors, values, _ = np.linalg.svd(unfolded @ factor, full_matrices=False)
+        tails = np.square(values[::-1]).cumsum()
+        rank = max(1, len(tails) - int(tails.searchsorted(share * tails[-1], side="right")))
+        frame = vectors[:, : rank if max_ranks is None else min(rank, max_ranks[bond])]
+        result.append(frame.reshape(len(carried), core.shape[1], -1))
+        carried = frame.T @ unfolded
+    last = _unfolded_after(carried, cores[-1]).reshape(len(carried), -1, 1)
+    return _times_power_of_two([*result, last], exponent)
+
+
+def _unfolded_after(matrix: Array, core: Array) -> Array:
+    """`matrix` times the core's left bond, unfolded to `(rows·n, r_right)`."""
+    return (matrix @ core.reshape(core.shape[0], -1)).reshape(-1, core.shape[2])
+
+
+def _right_factors(cores: Cores) -> tuple[list[Array], int]:
+    """For each core, L such that the chain from it onward is a multiple of L times orthonormal rows.
+
+    The multiple for the first core is `2**exponent`.
+    """
+    factors, factor, exponent = [], np.ones((1, 1)), 0
+    for core in reversed(cores):
+        wide = (core.reshape(-1, core.shape[2]) @ factor).reshape(core.shape[0], -1)
+        factor, shift = _rescaled(np.linalg.qr(wide.T, mode="r").T)
+        factors.append(factor)
+        exponent += shift
+    return factors[::-1], exponent
+
+
+def _rescaled(array: Array) -> tuple[Array, int]:
+    """`array / 2**exponent` with its largest magnitude near one, and that exponent."""
+    exponent = max(math.frexp(np.abs(array).max())[1], -1000)
+    return array * math.ldexp(1.0, -exponent), exponent
+
+
+def _times_power_of_two(cores: Cores, exponent: int) -> list[Array]:
+    """The train times `2**exponent`, shared evenly among the cores."""
+    each, extra = divmod(exponent, len(cores))
+    return [np.ldexp(core, each + (mode < extra)) for mode, core in enumerate(cores)]
