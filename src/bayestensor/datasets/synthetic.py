@@ -9,6 +9,15 @@ from numpy.typing import ArrayLike
 from bayestensor.foundations.train import Train
 from bayestensor.foundations.typing import Array, Seed
 
+__all__ = [
+    "add_noise",
+    "paper_array",
+    "paper_surface",
+    "random_train",
+    "surface_first_factor",
+    "surface_second_factor",
+]
+
 PAPER_SHAPE = (20, 19, 18, 17, 16)
 PAPER_RANKS = (6, 5, 4, 3)
 

@@ -4,6 +4,7 @@ Nothing here validates or changes its input. Running products are rescaled by po
 exact, so that chains of hundreds of cores neither overflow nor underflow.
 """
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
@@ -15,6 +16,7 @@ from bayestensor.foundations.typing import Array
 Cores: TypeAlias = Sequence[Array]
 
 _BLOCK_NUMBERS = 2**18
+_LARGE_MATRIX = 2**12
 
 
 def mirror(cores: Cores) -> list[Array]:
@@ -71,9 +73,10 @@ def multiply(first: Cores, second: Cores) -> list[Array]:
     product = []
     for a, b in zip(first, second, strict=True):
         # Spreading the small factors first gives the large product a long inner loop.
-        spread_a = a.repeat(b.shape[2], axis=2)
-        spread_b = b[:, :, None].repeat(a.shape[2], axis=2).reshape(b.shape[0], b.shape[1], -1)
-        product.append((spread_a[:, None] * spread_b).reshape(-1, *spread_a.shape[1:]))
+        size, right = b.shape[1:]
+        spread_a = a.repeat(right, axis=2).reshape(len(a), 1, -1)
+        spread_b = b.repeat(a.shape[2], axis=1).reshape(len(b), -1)
+        product.append((spread_a * spread_b).reshape(len(a) * len(b), size, -1))
     return product
 
 
@@ -146,14 +149,43 @@ def truncate(cores: Cores, rtol: float, max_ranks: Sequence[int] | None = None) 
     for bond, (core, factor) in enumerate(zip(cores, factors, strict=False)):
         unfolded, shift = _rescaled(_unfolded_after(carried, core))
         exponent += shift
-        vectors, values, _ = np.linalg.svd(unfolded @ factor, full_matrices=False)
-        tails = np.square(values[::-1]).cumsum()
-        rank = max(1, len(tails) - int(tails.searchsorted(share * tails[-1], side="right")))
-        frame = vectors[:, : rank if max_ranks is None else min(rank, max_ranks[bond])]
+        frame = _leading_frame(unfolded @ factor, share, None if max_ranks is None else max_ranks[bond])
         result.append(frame.reshape(len(carried), core.shape[1], -1))
         carried = frame.T @ unfolded
     last = _unfolded_after(carried, cores[-1]).reshape(len(carried), -1, 1)
     return _times_power_of_two([*result, last], exponent)
+
+
+def _leading_frame(matrix: Array, share: float, max_rank: int | None) -> Array:
+    """The fewest left singular vectors that lose at most `share` of the matrix's sum of squares."""
+    if matrix.size >= _LARGE_MATRIX and matrix.any():
+        # The Gram matrix is several times faster, but blind to small singular values: check its answer.
+        energies, vectors = np.linalg.eigh(matrix.T @ matrix)
+        rank = _rank_needed(energies, max(share, len(energies) * np.finfo(float).eps))
+        frame = matrix @ (vectors[:, -rank:] / np.sqrt(energies[-rank:]))[:, ::-1]
+        frame = frame @ (1.5 * np.eye(rank) - 0.5 * (frame.T @ frame))  # A Newton step to orthonormality.
+        lost = frame @ (frame.T @ matrix) - matrix
+        if np.vdot(lost, lost) <= share * energies.sum():
+            return frame[:, :max_rank]
+    vectors, values, _ = np.linalg.svd(matrix, full_matrices=False)
+    return vectors[:, : _rank_needed(values[::-1] ** 2, share)][:, :max_rank]
+
+
+def _rank_needed(ascending_energies: Array, share: float) -> int:
+    tails = ascending_energies.cumsum()
+    return max(1, int(np.count_nonzero(tails > share * tails[-1])))
+
+
+def _triangle(matrix: Array) -> Array:
+    """R of the QR factorisation, without the `triu` that takes half of NumPy's time on a small matrix."""
+    n_columns = matrix.shape[1]
+    reflectors = np.linalg.qr(matrix, mode="raw")[0].T[:n_columns]
+    return reflectors * _upper_mask(*reflectors.shape)
+
+
+@functools.lru_cache(maxsize=32)
+def _upper_mask(n_rows: int, n_columns: int) -> Array:
+    return ~np.tri(n_rows, n_columns, -1, dtype=bool)
 
 
 def _unfolded_after(matrix: Array, core: Array) -> Array:
@@ -169,16 +201,18 @@ def _right_factors(cores: Cores) -> tuple[list[Array], int]:
     factors, factor, exponent = [], np.ones((1, 1)), 0
     for core in reversed(cores):
         wide = (core.reshape(-1, core.shape[2]) @ factor).reshape(core.shape[0], -1)
-        factor, shift = _rescaled(np.linalg.qr(wide.T, mode="r").T)
+        factor, shift = _rescaled(_triangle(wide.T).T)
         factors.append(factor)
         exponent += shift
     return factors[::-1], exponent
 
 
 def _rescaled(array: Array) -> tuple[Array, int]:
-    """`array / 2**exponent` with its largest magnitude near one, and that exponent."""
-    exponent = max(math.frexp(np.abs(array).max())[1], -1000)
-    return array * math.ldexp(1.0, -exponent), exponent
+    """`array / 2**exponent` with its largest magnitude far from overflow and underflow, and that exponent."""
+    if 1e-20 < np.vdot(array, array) < 1e20:
+        return array, 0
+    exponent = math.frexp(np.abs(array).max())[1]
+    return np.ldexp(array, -exponent), exponent
 
 
 def _times_power_of_two(cores: Cores, exponent: int) -> list[Array]:

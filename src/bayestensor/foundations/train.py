@@ -36,19 +36,20 @@ class Train:
     (1,)
     """
 
-    __slots__ = ("_cores", "_order")
+    __slots__ = ("_cores", "_order", "_shape")
     __array_ufunc__ = None  # NumPy scalars then defer to the operators below.
     __iter__ = None
 
     def __init__(self, cores: Iterable[ArrayLike], order: Sequence[int] | None = None) -> None:
         self._cores = _checked_cores(cores)
         self._order = _checked_order(order, len(self._cores))
+        self._shape: tuple[int, ...] | None = None
 
     @classmethod
     def _of(cls, cores: list[Array], order: tuple[int, ...]) -> "Train":
         """Adopt cores that the algebra made, without checking or copying them."""
         train = object.__new__(cls)
-        train._cores, train._order = cores, order
+        train._cores, train._order, train._shape = cores, order, None
         return train
 
     @property
@@ -65,10 +66,11 @@ class Train:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        sizes = [0] * self.ndim
-        for axis, core in zip(self._order, self._cores, strict=True):
-            sizes[axis] = core.shape[1]
-        return tuple(sizes)
+        if self._shape is None:
+            self._shape = tuple(
+                core.shape[1] for _, core in sorted(zip(self._order, self._cores, strict=True))
+            )
+        return self._shape
 
     @property
     def ndim(self) -> int:
