@@ -158,7 +158,7 @@ class Train:
             raise ValueError(f"rtol must be a number of zero or more, not {rtol!r}.")
         caps = None
         if max_rank is not None:
-            caps = [max_rank] * (self.ndim - 1) if np.ndim(max_rank) == 0 else list(max_rank)  # type: ignore[arg-type]
+            caps = [max_rank] * (self.ndim - 1) if np.ndim(max_rank) == 0 else list(max_rank)
             if len(caps) != self.ndim - 1 or not all(isinstance(cap, Integral) and cap >= 1 for cap in caps):
                 raise ValueError(
                     f"max_rank must be a positive integer, or {self.ndim - 1} of them, not {max_rank!r}."
