@@ -40,7 +40,7 @@ def _split(draws: Array) -> Array:
 
 
 def _normal_scores(draws: Array) -> Array:
-    """Normal quantiles of the ranks. Ties are shuffled, so a quantity fixed to rounding reads as converged."""
+    """Normal quantiles of the ranks. Ties are shuffled, so that a constant reads as converged."""
     pooled = draws.reshape(-1, draws.shape[2])
     shuffle = np.random.default_rng(0).permutation(len(pooled))
     ranks = 1 + shuffle[pooled[shuffle].argsort(axis=0, kind="stable")].argsort(axis=0)

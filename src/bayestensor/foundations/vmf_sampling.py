@@ -9,11 +9,9 @@ F's right singular vectors those are nearly independent, so one pass forgets nea
 import math
 
 import numpy as np
-from numba import njit
 
+from bayestensor.foundations.compiled import compiled
 from bayestensor.foundations.typing import Array
-
-compiled = njit(cache=True, nogil=True)
 
 
 def redraw_frames(frames: Array, parameters: Array, rng: np.random.Generator) -> Array:
