@@ -1,0 +1,126 @@
+"""One mode's posterior, and its update: the exact answer to its sites, under hyperparameters that climb."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayestensor.entry.priors import MaternPrior, Prior
+from bayestensor.foundations import packed
+from bayestensor.foundations.kernels import SMOOTHNESS
+from bayestensor.foundations.smoother import Sites, Smoothed
+from bayestensor.foundations.typing import Array
+
+# The largest change of a log variance and of a log length scale in one step.
+_TRUST = np.array([[2.0], [0.8]])
+_SMOOTHNESS_STEPS = 4
+
+
+@dataclass(frozen=True)
+class Factor:
+    prior: Prior
+    sites: Sites
+    mean: Array
+    """(S, R)"""
+    second: Array
+    """(S, R(R+1)/2) E[uuᵀ], packed."""
+    divergence: float
+    """KL(q ‖ prior); infinite where the moments are only a start."""
+    step: Array
+    """(2, R) the change of log variances and log length scales to try next."""
+    pace: Array
+    """(R,) each component's share of its scoring step, lowered when it overshoots."""
+
+
+def start(prior: Prior, mean: Array, second: Array) -> Factor:
+    width = mean.shape[1]
+    nothing = Sites(np.zeros((1, second.shape[1])), np.zeros((1, width)))
+    return Factor(prior, nothing, mean, second, np.inf, np.zeros((2, width)), np.ones(width))
+
+
+def expected_log_sites(sites: Sites, mean: Array, second: Array) -> float:
+    """Σ E[ηᵀu − ½ uᵀΛu]."""
+    on_diagonal = packed.positions(mean.shape[1]).diagonal()
+    traces = np.einsum("sp,sp->p", sites.precision, second)
+    return float(np.vdot(sites.shift, mean) - traces.sum() + 0.5 * traces[on_diagonal].sum())
+
+
+def updated(factor: Factor, sites: Sites) -> Factor:
+    """The best posterior for these sites. The new hyperparameters stand only if the bound does not fall."""
+    bound = expected_log_sites(sites, factor.mean, factor.second) - factor.divergence
+    prior = factor.prior.moved(factor.step)
+    smoothed = prior.posterior(sites)
+    if not smoothed.log_normaliser >= bound and factor.step.any():
+        factor = replace(factor, step=0 * factor.step, pace=factor.pace / 2)
+        prior = factor.prior
+        smoothed = prior.posterior(sites)
+    overshot = (smoothed.gradient * factor.step).sum(axis=0) < 0
+    pace = np.where(overshot, 0.6 * factor.pace, np.minimum(1.3 * factor.pace, 1.0))
+    divergence = expected_log_sites(sites, smoothed.mean, smoothed.second) - smoothed.log_normaliser
+    step = pace * _scoring_step(prior, sites, smoothed)
+    return Factor(prior, sites, smoothed.mean, smoothed.second, divergence, step, pace)
+
+
+def with_best_smoothness(factor: Factor) -> Factor:
+    """Move to a neighbouring Matérn smoothness for as long as that raises the bound at the factor's sites."""
+    first = factor.prior
+    if not (isinstance(first, MaternPrior) and first.learns_nu):
+        return factor
+    best = factor = updated(factor, factor.sites)
+    position = SMOOTHNESS.index(first.nu)
+    for path in (SMOOTHNESS[position + 1 :], SMOOTHNESS[:position][::-1]):
+        for nu in path:
+            rival = _with_smoothness(best, nu)
+            if _log_normaliser(rival) <= _log_normaliser(best):
+                break
+            best = rival
+        if best is not factor:
+            break
+    return best
+
+
+def _with_smoothness(factor: Factor, nu: float) -> Factor:
+    prior = factor.prior
+    assert isinstance(prior, MaternPrior)
+    # A smoother kernel covers the same wiggles with a shorter length scale.
+    change = np.zeros_like(factor.step)
+    change[1] = np.log(np.minimum(prior.lengthscale, 0.5) / prior.lengthscale) if nu > prior.nu else 0.0
+    change[1] += 0.5 * (prior.nu - nu)
+    rival = replace(start(replace(prior, nu=nu).moved(change), factor.mean, factor.second))
+    for _ in range(_SMOOTHNESS_STEPS):
+        rival = updated(rival, factor.sites)
+    return rival
+
+
+def _log_normaliser(factor: Factor) -> float:
+    return expected_log_sites(factor.sites, factor.mean, factor.second) - factor.divergence
+
+
+def _scoring_step(prior: Prior, sites: Sites, smoothed: Smoothed) -> Array:
+    """Fisher scoring for each component: the exact gradient, over the information of an evenly sampled one."""
+    nudge = 0.01
+    shares, counts = prior.spectrum(prior.lengthscale)
+    slopes = np.log(prior.spectrum(prior.lengthscale * np.exp(nudge))[0] / shares) / nudge
+    slopes *= prior.learns_lengthscale
+    strength = shares * prior.variance * packed.diagonal(sites.precision.sum(axis=0))
+    determined = strength / (1 + strength)
+    # Components that mimic each other are less determined than their own precisions suggest.
+    shortfall = np.clip(smoothed.freedom / (counts @ determined + 1e-300), 1e-3, 2.0)
+    weights = 0.5 * shortfall * counts[:, None] * determined**2
+    ridge = 0.05 * np.minimum(np.abs(smoothed.freedom), 1) + 1e-4
+    variance_part, cross, length_part = (weights * slopes ** np.arange(3)[:, None, None]).sum(axis=1)
+    variance_part, length_part = variance_part + ridge, length_part + ridge
+    by_variance, by_length = smoothed.gradient * [[True], [prior.learns_lengthscale]]
+
+    length_step = (variance_part * by_length - cross * by_variance) / (variance_part * length_part - cross**2)
+    shortest, longest = np.log(np.divide.outer(prior.lengthscale_range(), prior.lengthscale))
+    length_step = length_step.clip(np.maximum(shortest, -_TRUST[1]), np.minimum(longest, _TRUST[1]))
+    length_step *= prior.learns_lengthscale
+    variance_step = (by_variance - cross * length_step) / variance_part
+    # In logarithms a step up is too long, since the bound flattens as a variance grows past its best.
+    variance_step = np.where(
+        np.abs(variance_step) < 1,
+        variance_step,
+        np.sign(variance_step) * (1 + np.log(np.abs(variance_step) + 1e-300)),
+    )
+    step = np.stack([variance_step, length_step])
+    return step / np.maximum(np.abs(step[0]) / _TRUST[0], 1)
