@@ -1,0 +1,170 @@
+"""Ranks read off a compressed copy, bond by bond, from a closed form for what each adds to the ELBO."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bayestensor.dense.chains import TrainChain
+from bayestensor.dense.shapes import degrees_of_freedom, feasible_ranks, ranks_of
+from bayestensor.dense.sweeps import cancels
+from bayestensor.foundations.cores import Cores, mirror, truncate
+from bayestensor.foundations.typing import Array
+from bayestensor.foundations.vmf import column_costs, row_costs
+
+_MOST_ROUNDS = 8
+# How far above the noise edge a singular value counts in the first guess at the noise level.
+_CLEARANCE = 1.5
+
+
+class Reading(NamedTuple):
+    cores: list[Array]
+    """The copy at the chosen ranks: frames, but for the last core."""
+    noise_variance: float
+    merits: list[Array]
+    """For each bond and component, kept or not, what it adds to the log-likelihood over what it costs."""
+
+
+def at_ranks(copy: TrainChain, ranks: Sequence[int]) -> tuple[list[Array], float]:
+    """The copy rounded to exactly `ranks`, and the noise variance that this leaves."""
+    rounded = truncate(copy.cores, 0.0, ranks)
+    if ranks_of(rounded) != tuple(ranks):
+        shapes = zip((1, *ranks), copy.shape, (*ranks, 1), strict=True)
+        rounded = [_padded(core, shape) for core, shape in zip(rounded, shapes, strict=True)]
+    return rounded, _noise_left(copy, rounded)
+
+
+def read_ranks(copy: TrainChain, caps: Sequence[int], noise_variance: float | None = None) -> list[Reading]:
+    """One reading for each noise level that explains itself: usually one, and never more than two."""
+    overlaps = _right_overlaps(copy, copy.cores)
+    spectra = _sweep(copy, overlaps, None)[1]
+    known = noise_variance or copy.observations.known_variance
+    levels = [known] if known else _consistent_noise_levels(copy, spectra)
+    return [_settle(copy, overlaps, spectra, caps, level, learn=not known) for level in levels]
+
+
+class _Chooser:
+    """Picks each bond's rank from the singular values between its two cores, and records their merits."""
+
+    def __init__(self, copy: TrainChain, caps: Sequence[int], kept: list[Array], variance: float) -> None:
+        self.sizes, self.caps, self.kept, self.precision = copy.sizes, caps, kept, 1 / variance
+        self.least = math.sqrt(copy.observations.least_residual)
+        self.merits: list[Array] = []
+
+    def rank(self, bond: int, left_rank: int, values: Array) -> int:
+        strengths = self.precision * values**2
+        next_size = self.sizes[bond + 1]
+        costs = column_costs(left_rank * self.sizes[bond], strengths)
+        if bond + 1 < len(self.kept):
+            # The component brings new rows to the next frame, in each of the columns that it can then hold.
+            following = self.precision * self.kept[bond + 1] ** 2
+            n_rows = next_size * np.arange(1, len(values) + 1)
+            held = np.arange(len(following)) < n_rows[:, None]
+            costs += next_size * (row_costs(n_rows, following) * held).sum(axis=1)
+        else:
+            costs += column_costs(next_size, strengths) + math.log1p(strengths[0]) / 2
+        gains = np.where(values > self.least, strengths / 2, 0.0)
+        self.merits.append(gains / np.maximum(costs, 1.0))
+        return 1 + int(np.cumsum(gains - np.maximum(costs, 1.0))[: self.caps[bond]].argmax())
+
+
+def _settle(
+    copy: TrainChain,
+    overlaps: list[Array],
+    spectra: list[Array],
+    caps: Sequence[int],
+    variance: float,
+    *,
+    learn: bool,
+) -> Reading:
+    """Choose the ranks in turn, each given the others, starting from above, until none changes."""
+    edges = _edges(copy)
+    ranks = _ranks_above(copy, spectra, [math.sqrt(variance) * edge for edge in edges])
+    for number in range(_MOST_ROUNDS):
+        kept = [values[:rank] for values, rank in zip(spectra, ranks, strict=True)]
+        chooser = _Chooser(copy, caps, kept, variance)
+        cores, spectra = _sweep(copy, overlaps, chooser)
+        if learn:
+            variance = _noise_left(copy, cores)
+        before, ranks = ranks, feasible_ranks(copy.shape, ranks_of(cores))
+        if number and ranks == before:
+            break
+        overlaps = _right_overlaps(copy, cores)
+    return Reading(cores if ranks == ranks_of(cores) else at_ranks(copy, ranks)[0], variance, chooser.merits)
+
+
+def _sweep(
+    copy: TrainChain, overlaps: list[Array], chooser: _Chooser | None
+) -> tuple[list[Array], list[Array]]:
+    """New cores and each bond's singular values, seen between the new left part and the old right part."""
+    cores, spectra, carried = [], [], np.ones((1, 1))
+    for bond, (core, following) in enumerate(zip(copy.cores, copy.cores[1:], strict=False)):
+        begun = (carried @ core.reshape(len(core), -1)).reshape(-1, core.shape[2])
+        ended = (following @ overlaps[bond + 1]).reshape(len(following), -1)
+        frame, values, _ = np.linalg.svd(begun @ np.linalg.qr(ended.T, mode="r").T, full_matrices=False)
+        if chooser is not None:
+            frame = frame[:, : chooser.rank(bond, len(carried), values)]
+        cores.append(frame.reshape(len(carried), core.shape[1], -1))
+        spectra.append(values)
+        carried = frame.T @ begun
+    return [*cores, (carried @ copy.cores[-1][:, :, 0])[:, :, None]], spectra
+
+
+def _right_overlaps(copy: TrainChain, cores: Cores) -> list[Array]:
+    """For each core of the copy, the chain after it in an orthonormal basis of the model's chain there."""
+    overlaps, carried = [np.ones((1, 1))], np.ones((1, 1))
+    for held, core in zip(mirror(copy.cores[1:]), mirror(cores[1:]), strict=True):
+        frame, carried = np.linalg.qr((carried @ core.reshape(len(core), -1)).reshape(-1, core.shape[2]))
+        ended = (overlaps[-1].T @ held.reshape(len(held), -1)).reshape(-1, held.shape[2])
+        overlaps.append(ended.T @ frame)
+    return overlaps[::-1]
+
+
+def _consistent_noise_levels(copy: TrainChain, spectra: list[Array]) -> list[float]:
+    """Noise variances at which the components below the noise edge add up to that very noise.
+
+    Coming down from "all is noise" finds the highest. A small array of high rank has another one below.
+    """
+    observations, edges = copy.observations, _edges(copy)
+    tails = [np.append(np.cumsum(values[::-1] ** 2)[::-1], 0.0) for values in spectra]
+    levels: list[float] = []
+    variance, in_run = 1.0, False
+    while variance >= max(observations.resolution**2, copy.lost / observations.count) / 4:
+        ranks = _ranks_above(copy, spectra, [_CLEARANCE * math.sqrt(variance) * edge for edge in edges])
+        used = degrees_of_freedom(copy.sizes, ranks)
+        if used >= observations.count:
+            break
+        residual = copy.lost + max(tail[rank] for tail, rank in zip(tails, ranks, strict=True))
+        found = observations.noise_variance(residual, used)
+        if consistent := found <= 2 * variance:
+            levels = [*levels[: -1 if in_run else 1], found]
+        in_run, variance = consistent, min(found, variance / 4)
+    return levels or [1.0]
+
+
+def _edges(copy: TrainChain) -> list[float]:
+    """The largest singular value that unit noise gives between each pair of the copy's cores."""
+    pairs = zip(copy.cores, copy.cores[1:], strict=False)
+    return [math.sqrt(core[:, :, 0].size) + math.sqrt(following[0].size) for core, following in pairs]
+
+
+def _ranks_above(copy: TrainChain, spectra: list[Array], thresholds: list[float]) -> tuple[int, ...]:
+    least = math.sqrt(copy.observations.least_residual)
+    counts = [np.count_nonzero(values > max(t, least)) for values, t in zip(spectra, thresholds, strict=True)]
+    return feasible_ranks(copy.shape, [max(1, int(count)) for count in counts])
+
+
+def _noise_left(copy: TrainChain, cores: Cores) -> float:
+    """The noise variance left by cores that are a projection of the copy, and frames but for the last."""
+    observations, used = copy.observations, degrees_of_freedom(copy.sizes, ranks_of(cores))
+    residual = observations.energy - float(np.vdot(cores[-1], cores[-1]))
+    if cancels(observations, residual, used):
+        residual = copy.residual(cores)
+    return observations.noise_variance(max(residual, 0.0), used)
+
+
+def _padded(core: Array, shape: tuple[int, int, int]) -> Array:
+    padded = np.zeros(shape)
+    padded[: core.shape[0], :, : core.shape[2]] = core
+    return padded

@@ -1,0 +1,182 @@
+"""All that the dense engine ever asks of its data. Each product is worked out block by block.
+
+A product holds parameters only, so it is cheap to send to the worker that has the block.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bayestensor.dense import blocks
+from bayestensor.dense.blocks import Where
+from bayestensor.dense.shapes import middle_cut
+from bayestensor.foundations.cores import Cores, merge
+from bayestensor.foundations.typing import Array
+
+
+class Product:
+    combine: ClassVar[np.ufunc] = np.add
+    """How the shares of blocks that have the same place in the result are joined."""
+
+    def shape(self, data_shape: Sequence[int]) -> tuple[int, ...]:
+        """The shape of the whole result."""
+        return ()
+
+    def place(self, where: Where) -> tuple[Any, ...]:
+        """Which part of the result the block at `where` adds to."""
+        return (...,)
+
+    def share(self, block: Any, where: Where) -> Array:
+        raise NotImplementedError
+
+
+class Norm(Product):
+    """The square root of the sum of squares; NaN or infinite if a cell is."""
+
+    combine = np.hypot
+
+    def share(self, block: Any, where: Where) -> Array:
+        tiles = blocks.unfoldings(block, [], blocks.memory_order(block))
+        return np.array(math.hypot(*(_norm(matrix) for _, _, matrix in tiles)))
+
+
+@dataclass(frozen=True)
+class Distance(Product):
+    """The norm of the data less a train, cell by cell: free of the cancellation in ‖X‖² − 2⟨X, M⟩ + ‖M‖²."""
+
+    cores: Cores
+    order: Sequence[int]
+    combine = np.hypot
+
+    def share(self, block: Any, where: Where) -> Array:
+        cut = middle_cut([block.shape[axis] for axis in self.order])
+        rows, left = _half_on(block, where, self.cores[:cut], self.order[:cut])
+        columns, right = _half_on(block, where, self.cores[cut:], self.order[cut:])
+        norms = []
+        for row_part, column_part, matrix in blocks.unfoldings(block, rows, columns, small=True):
+            model = _part(left, row_part, matrix).T @ _part(right, column_part, matrix)
+            model -= matrix
+            norms.append(_norm(model))
+        return np.array(math.hypot(*norms))
+
+
+@dataclass(frozen=True)
+class Projection(Product):
+    """The data summed over `axes` against half a train: `(rank of its open bond, *sizes of kept)`."""
+
+    cores: Cores
+    axes: Sequence[int]
+    kept: Sequence[int]
+
+    def shape(self, data_shape: Sequence[int]) -> tuple[int, ...]:
+        return (self.cores[0].shape[0] * self.cores[-1].shape[2], *(data_shape[axis] for axis in self.kept))
+
+    def place(self, where: Where) -> tuple[Any, ...]:
+        return (slice(None), *(where[axis] for axis in self.kept))
+
+    def share(self, block: Any, where: Where) -> Array:
+        rows, half = _half_on(block, where, self.cores, self.axes)
+        columns = [axis for axis in blocks.memory_order(block) if axis in self.kept]
+        shape = (len(half), *(block.shape[axis] for axis in columns))
+        total = None
+        for row_part, column_part, matrix in blocks.unfoldings(block, rows, columns):
+            product = blocks.to_host(_part(half, row_part, matrix) @ matrix)
+            if total is None and product.size == math.prod(shape):
+                total = product.reshape(shape)
+                continue
+            total = np.zeros(shape) if total is None else total
+            target = total[:, *column_part]
+            target += product.reshape(target.shape)
+        assert total is not None
+        return total.transpose(0, *(1 + columns.index(axis) for axis in self.kept))
+
+
+@dataclass(frozen=True)
+class Compression(Product):
+    """The data with some of its axes projected on bases, each `(reduced size, size)`."""
+
+    bases: Mapping[int, Array]
+
+    def shape(self, data_shape: Sequence[int]) -> tuple[int, ...]:
+        return tuple(len(self.bases[ax]) if ax in self.bases else size for ax, size in enumerate(data_shape))
+
+    def place(self, where: Where) -> tuple[Any, ...]:
+        return tuple(slice(None) if axis in self.bases else part for axis, part in enumerate(where))
+
+    def share(self, block: Any, where: Where) -> Array:
+        xp, axes = blocks.namespace(block), blocks.memory_order(block)
+        total = np.zeros(self.shape(block.shape))
+        for slab in blocks.slabs([block.shape[axis] for axis in axes], blocks.BLOCK_CELLS // 2):
+            parts = tuple(slab[axes.index(axis)] for axis in range(len(axes)))
+            reduced = blocks.floating(xp.permute_dims(block[parts], tuple(axes)))
+            bases = {axes.index(ax): rows[:, where[ax]][:, parts[ax]] for ax, rows in self.bases.items()}
+            # An axis that is cut shorter than its basis grows, so it waits until the others have shrunk.
+            for position in sorted(bases, key=lambda at: (len(bases[at]) >= bases[at].shape[1], at)):
+                reduced = _along(blocks.beside(bases[position], reduced), reduced, position)
+            total[self.place(parts)] += blocks.to_host(reduced).transpose(np.argsort(axes))
+        return total
+
+
+@dataclass(frozen=True)
+class Sample(Product):
+    """The cells at a rising list of positions along each axis."""
+
+    positions: Sequence[Array]
+
+    def shape(self, data_shape: Sequence[int]) -> tuple[int, ...]:
+        return tuple(map(len, self.positions))
+
+    def place(self, where: Where) -> tuple[Any, ...]:
+        ends = (
+            chosen.searchsorted([at.start, at.stop]) for chosen, at in zip(self.positions, where, strict=True)
+        )
+        return tuple(slice(int(start), int(stop)) for start, stop in ends)
+
+    def share(self, block: Any, where: Where) -> Array:
+        parts = zip(self.positions, self.place(where), where, strict=True)
+        local = [chosen[place] - at.start for chosen, place, at in parts]
+        xp = blocks.namespace(block)
+        key = tuple(xp.asarray(positions, device=block.device) for positions in np.ix_(*local))
+        return blocks.to_host(blocks.floating(block[key]))
+
+
+def _half_on(block: Any, where: Where, cores: Cores, axes: Sequence[int]) -> tuple[list[int], Array]:
+    """`axes` in the block's memory order, and half a train over its part of them: `(open bond, *sizes)`."""
+    merged = merge([core[:, where[axis]] for core, axis in zip(cores, axes, strict=True)])
+    matrix = merged[0].T if len(merged) == 1 else merged[:, :, 0]
+    half = matrix.reshape(-1, *(block.shape[axis] for axis in axes))
+    ordered = [axis for axis in blocks.memory_order(block) if axis in axes]
+    return ordered, half.transpose(0, *(1 + axes.index(axis) for axis in ordered))
+
+
+def _part(half: Array, part: Where, matrix: Any) -> Any:
+    return blocks.beside(half[:, *part].reshape(len(half), -1), matrix)
+
+
+def _along(matrix: Any, array: Any, axis: int) -> Any:
+    """`matrix` applied to one axis of `array`."""
+    xp = blocks.namespace(array)
+    before, size, after = array.shape[:axis], array.shape[axis], array.shape[axis + 1 :]
+    if after:
+        product = matrix @ xp.reshape(array, (math.prod(before), size, -1))
+    else:
+        product = xp.reshape(array, (-1, size)) @ matrix.T
+    return xp.reshape(product, (*before, matrix.shape[0], *after))
+
+
+def _norm(matrix: Any) -> float:
+    """The Frobenius norm, also where the squares overflow or vanish."""
+    xp = blocks.namespace(matrix)
+    limits = xp.finfo(matrix.dtype)
+    with np.errstate(all="ignore"):
+        squares = float(np.vdot(matrix, matrix) if xp is np else xp.sum(matrix * matrix))
+    if math.isnan(squares) or float(limits.smallest_normal) ** 0.5 < squares < math.inf:
+        return math.sqrt(squares)
+    peak = max(float(xp.max(matrix)), -float(xp.min(matrix)))
+    if peak in (0, math.inf):
+        return peak
+    tiles = blocks.unfoldings(matrix, [], [0, 1], small=True)
+    return peak * math.hypot(*(_norm(tile / peak) for _, _, tile in tiles))

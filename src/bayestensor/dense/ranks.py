@@ -1,0 +1,183 @@
+"""The fit along one chain order, at given ranks or at those with the highest ELBO."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayestensor.dense.bonds import Reading, at_ranks, read_ranks
+from bayestensor.dense.chains import ArrayChain, Chain, TrainChain
+from bayestensor.dense.linalg import fixed_generator
+from bayestensor.dense.shapes import count_parameters, feasible_ranks, ranks_of, uniform_ranks
+from bayestensor.dense.survey import survey
+from bayestensor.dense.sweeps import Fit, converge, start_from
+from bayestensor.foundations.cores import Cores
+from bayestensor.foundations.typing import Report
+
+SMALL_CELLS = 2**21
+"""Up to this size a pass costs no more than the work between passes, so the data itself is used freely."""
+_FIRST_WIDTH = 32
+_WIDEST_EXACT_COPY = 100
+_SPARE_WIDTH = 4
+_PROJECTION_NUMBERS = 2**25
+# Multiplications in the factorisations of one sweep: at the default limit on ranks, and in all trials.
+_SWEEP_WORK = 10**9
+_TRIAL_WORK = 10**8
+_MOST_TRIALS = 40
+_TRIAL_SWEEPS = 15
+# The closed form for a component's merit is rough: between these values the ELBO itself decides.
+_DOUBTFUL = (0.6, 1.2)
+
+
+@dataclass(frozen=True)
+class Settings:
+    tol: float
+    max_iter: int
+    report: Report
+    max_rank: int | None = None
+    rng: np.random.Generator | None = None
+    """Draws the start, which is otherwise spectral and the same every time."""
+
+
+def fit_given_ranks(chain: Chain, ranks: Sequence[int], settings: Settings, start: Cores | None) -> Fit:
+    if isinstance(chain, ArrayChain):
+        widths = ranks if settings.rng else feasible_ranks(chain.shape, _with_spare(ranks))
+        copy = survey(chain, widths, _generator(settings), start=start, rank=ranks[chain.cut - 1])
+    else:
+        assert isinstance(chain, TrainChain)
+        copy = chain
+    fit = start_from(*at_ranks(copy, ranks))
+    if _arena(chain, copy) is not chain:
+        fit = converge(copy, fit, settings.tol, settings.max_iter)
+    return _finish(chain, fit, settings)
+
+
+def fit_best_ranks(chain: Chain, settings: Settings, start: Cores | None) -> Fit:
+    """Read the ranks off a compressed copy, then let the ELBO settle the doubtful ones."""
+    caps = rank_caps(chain, settings.max_rank)
+    if isinstance(chain, ArrayChain):
+        copy, reading, fit = _read_array(chain, caps, settings, start)
+    else:
+        assert isinstance(chain, TrainChain)
+        copy, observations = chain, chain.observations
+        # Unless the cells are the observations, nothing tells noise from signal: all above rounding is kept.
+        unknowable = observations.count < observations.data.size and observations.known_variance is None
+        readings = read_ranks(copy, caps, observations.resolution**2 if unknowable else None)
+        reading, fit = _best_reading(copy, readings, settings)
+        if unknowable:
+            return fit._replace(capped=_capped(reading, fit, caps))
+    fit = _try_neighbours(_arena(chain, copy), copy, reading, fit, caps, settings)
+    return _finish(chain, fit, settings)._replace(capped=_capped(reading, fit, caps))
+
+
+def _capped(reading: Reading, fit: Fit, caps: Sequence[int]) -> bool:
+    bonds = zip(reading.merits, fit.ranks, caps, strict=True)
+    return any(rank == cap < len(merits) and merits[cap] > 1 for merits, rank, cap in bonds)
+
+
+def rank_caps(chain: Chain, max_rank: int | None) -> tuple[int, ...]:
+    """The limits on automatic ranks. Without `max_rank`, the highest at which a sweep stays quick."""
+    if max_rank is None and isinstance(chain, ArrayChain):
+        highest = max(uniform_ranks(chain.sizes))
+        max_rank = _FIRST_WIDTH
+        while max_rank < highest and _work(chain, uniform_ranks(chain.sizes, 2 * max_rank)) <= _SWEEP_WORK:
+            max_rank *= 2
+    return uniform_ranks(chain.sizes, max_rank)
+
+
+def _read_array(
+    chain: ArrayChain, caps: Sequence[int], settings: Settings, start: Cores | None
+) -> tuple[TrainChain, Reading, Fit]:
+    """Widen the copy until it has room to spare at every bond."""
+    small, full = chain.source.size <= SMALL_CELLS, uniform_ranks(chain.shape)
+    limits = feasible_ranks(chain.shape, _with_spare(caps))
+    widths = _clipped(chain, _first_widths(chain, start), limits)
+    rng, refined = _generator(settings), False
+    while True:
+        settings.report(f"order {chain.order}, compressing to ranks {widths}")
+        passes = 1 if widths == full else 4 if small else 2
+        copy = survey(chain, widths, rng, start=start, least_passes=passes)
+        reading, fit = _best_reading(_arena(chain, copy), read_ranks(copy, caps), settings)
+        start, roomy = reading.cores, _with_spare(fit.ranks)
+        wanted = [2 * width if rank > width else width for rank, width in zip(roomy, widths, strict=True)]
+        if (wider := _clipped(chain, wanted, limits)) != widths:
+            widths = wider
+        elif refined or widths == full or not _doubtful_moves(reading, fit.ranks):
+            return copy, reading, fit
+        else:
+            # A narrow copy holds less noise, so that a weak component shows more of itself.
+            widths, refined = _clipped(chain, _with_spare(roomy), widths), True
+
+
+def _first_widths(chain: ArrayChain, start: Cores | None) -> Sequence[int]:
+    full = uniform_ranks(chain.shape)
+    if chain.source.size <= SMALL_CELLS and max(full) <= _WIDEST_EXACT_COPY:
+        return full
+    longer_side = max(math.prod(chain.shape[: chain.cut]), math.prod(chain.shape[chain.cut :]))
+    usual = min(_FIRST_WIDTH, _PROJECTION_NUMBERS // longer_side)
+    ranks = [1] * len(full) if start is None else ranks_of(start)
+    return [max(usual, width) for width in _with_spare(_with_spare(ranks))]
+
+
+def _best_reading(arena: Chain, readings: list[Reading], settings: Settings) -> tuple[Reading, Fit]:
+    starts = [start_from(reading.cores, reading.noise_variance) for reading in readings]
+    fits = [converge(arena, start, settings.tol, min(_TRIAL_SWEEPS, settings.max_iter)) for start in starts]
+    return max(zip(readings, fits, strict=True), key=lambda pair: pair[1].elbo)
+
+
+def _try_neighbours(
+    arena: Chain, copy: TrainChain, reading: Reading, fit: Fit, caps: Sequence[int], settings: Settings
+) -> Fit:
+    """Move each doubtful rank by one, again and again while that raises the ELBO."""
+    trials = min(_MOST_TRIALS, _TRIAL_WORK // _work(arena, ranks_of(copy.cores)))
+    for bond, step in _doubtful_moves(reading, fit.ranks):
+        while trials > 0:
+            ranks = tuple(rank + step * (at == bond) for at, rank in enumerate(fit.ranks))
+            if not 1 <= ranks[bond] <= caps[bond] or feasible_ranks(copy.shape, ranks) != ranks:
+                break
+            trials -= 1
+            settings.report(f"order {arena.order}, trying ranks {ranks}")
+            start = start_from(*at_ranks(copy, ranks))
+            trial = converge(arena, start, settings.tol, min(_TRIAL_SWEEPS, settings.max_iter))
+            if trial.elbo <= fit.elbo:
+                break
+            fit = trial
+    return fit
+
+
+def _doubtful_moves(reading: Reading, ranks: Sequence[int]) -> list[tuple[int, int]]:
+    """`(bond, ±1)` for the components just beyond, then just within, the ranks."""
+    bonds = list(enumerate(zip(reading.merits, ranks, strict=True)))
+    up = [(bond, 1) for bond, (merits, rank) in bonds if rank < len(merits) and merits[rank] > _DOUBTFUL[0]]
+    down = [(bond, -1) for bond, (merits, rank) in bonds if rank > 1 and merits[rank - 1] < _DOUBTFUL[1]]
+    return up + down
+
+
+def _finish(chain: Chain, fit: Fit, settings: Settings) -> Fit:
+    """Sweep on the data itself. The sweeps that came before count towards `max_iter`, but for one."""
+    if fit.converged and not (isinstance(chain, ArrayChain) and chain.source.size > SMALL_CELLS):
+        return fit
+    fit = fit._replace(history=fit.history[-1:])
+    return converge(chain, fit, settings.tol, settings.max_iter, settings.report)
+
+
+def _arena(chain: Chain, copy: TrainChain) -> Chain:
+    """Where models are compared: on the data if it is small, otherwise on the copy."""
+    return chain if isinstance(chain, ArrayChain) and chain.source.size <= SMALL_CELLS else copy
+
+
+def _with_spare(ranks: Sequence[int]) -> list[int]:
+    return [rank + max(_SPARE_WIDTH, rank // 8) for rank in ranks]
+
+
+def _clipped(chain: Chain, widths: Sequence[int], limits: Sequence[int]) -> tuple[int, ...]:
+    return feasible_ranks(chain.shape, list(map(min, widths, limits)))
+
+
+def _work(chain: Chain, ranks: Sequence[int]) -> int:
+    return count_parameters(chain.shape, ranks) * max(ranks)
+
+
+def _generator(settings: Settings) -> np.random.Generator:
+    return settings.rng or fixed_generator()

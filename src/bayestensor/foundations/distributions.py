@@ -1,0 +1,56 @@
+"""The scalar posteriors of the tensor train: Gamma for precisions, truncated normal for weights."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import digamma, ndtr
+
+from bayestensor.foundations.typing import Array
+
+LOG_TWO_PI = math.log(2 * math.pi)
+
+
+class Gamma(NamedTuple):
+    shape: float
+    rate: float
+
+    @property
+    def mean(self) -> float:
+        return self.shape / self.rate
+
+    @property
+    def mean_log(self) -> float:
+        return float(digamma(self.shape)) - math.log(self.rate)
+
+    def given(self, count: float, sum_of_squares: float) -> "Gamma":
+        """The posterior of a precision, after `count` centred normal values with this sum of squares."""
+        return Gamma(self.shape + count / 2, self.rate + sum_of_squares / 2)
+
+    def divergence(self, prior: "Gamma") -> float:
+        """KL(self ‖ prior)."""
+        return (
+            (self.shape - prior.shape) * float(digamma(self.shape))
+            - math.lgamma(self.shape)
+            + math.lgamma(prior.shape)
+            + prior.shape * math.log(self.rate / prior.rate)
+            + self.shape * (prior.rate / self.rate - 1)
+        )
+
+
+class PositiveNormal(NamedTuple):
+    mean: Array
+    variance: Array
+    entropy: Array
+
+
+def positive_normal(location: Array, scale: float) -> PositiveNormal:
+    """Moments of N(location, scale²) truncated to the positive numbers, for locations of zero or more."""
+    standard = location / scale
+    mass = ndtr(standard)
+    hazard = np.exp(standard * standard / -2 - LOG_TWO_PI / 2) / mass
+    return PositiveNormal(
+        mean=location + scale * hazard,
+        variance=scale**2 * (1 - hazard * (standard + hazard)),
+        entropy=np.log(scale * mass) + (LOG_TWO_PI + 1 - standard * hazard) / 2,
+    )
