@@ -1,85 +1,122 @@
-"""The engine's only view of its data: sums, over blocks of entries, of a function of one block."""
+"""The engine's only view of its data: sums over entries. Sources differ only in who adds them up."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Protocol, Self
 
 import numpy as np
 
+from bayestensor.entry.blocks import Observed
 from bayestensor.entry.loops import add_rows
+from bayestensor.entry.moments import Moments
+from bayestensor.entry.rows import Bins
+from bayestensor.foundations.smoother import Sites
 from bayestensor.foundations.threads import in_threads
 from bayestensor.foundations.typing import Array
 
+if TYPE_CHECKING:
+    from bayestensor.entry.sweep import Fit
+
 Sums = tuple[Array, ...]
-
-# A block's work arrays have a row per site, so blocks are cut to hold about this many sites.
-_BLOCK_SITES = 512
-_BLOCK_ROWS = (2048, 65536)
-
-
-@dataclass(frozen=True)
-class Block:
-    """n entries, with their sites numbered afresh, so that nothing in a block grows with the whole."""
-
-    sites: list[Array]
-    """For each mode, the sites that occur here."""
-    index: list[Array]
-    """For each mode, (n,) each entry's position in `sites`."""
-    target: Array
-    weight: Array
 
 
 class Entries(Protocol):
-    def total(self, function: Callable[[Block], Sums], mode: int | None = None) -> Sums:
+    """What a sweep asks for, in this order; w is an entry's weight, y its target and f its value."""
+
+    def core_sums(self, moments: Moments) -> Sums:
+        """With φ = ∂f/∂core: Σ w E[φφᵀ] lifted, Σ w y E[φ], Σ w E[φ], and (Σ w, Σ w y, Σ w y²)."""
+        ...
+
+    def site_sums(self, moments: Moments, mode: int) -> Sites:
+        """With g = ∂f/∂u, over each site's entries: τ Σ w E[ggᵀ] and τ Σ w (y − intercept) E[g]."""
+        ...
+
+    def exact_squares(self, fit: "Fit", squares: float) -> float:
+        """Σ w E[(y − f)²], given its value from the sums above, which cancel on nearly clean data."""
+        ...
+
+
+class Table(ABC):
+    """Scattered entries, in blocks."""
+
+    @abstractmethod
+    def total(self, function: Callable[[Observed], Sums], mode: int | None = None) -> Sums:
         """Add up `function` over all blocks.
 
         With a `mode`, it returns matrices with a row for each of `block.sites[mode]`, and the totals have a
         row for each of the mode's sites.
         """
-        ...
+
+    @abstractmethod
+    def revised(
+        self, function: Callable[[Observed], tuple[Observed, Sums]], mode: int | None = None
+    ) -> tuple[Self, Sums]:
+        """A table of the blocks that `function` returns, and the total of the sums that it returns with them."""
+
+    def core_sums(self, moments: Moments) -> Sums:
+        return self.total(partial(_core_sums, moments))
+
+    def site_sums(self, moments: Moments, mode: int) -> Sites:
+        return Sites(*self.total(partial(_site_sums, moments, mode), mode))
+
+    def exact_squares(self, fit: "Fit", squares: float) -> float:
+        """The floor on a table's noise lies above what cancels."""
+        return squares
+
+    def holding_out(self, fold: int | None) -> tuple[Self, float]:
+        """The table that a fit sees without one fold, or whole, and how many readings that is."""
+        table, (count,) = self.revised(partial(_holding_out, fold))
+        return table, float(count)
 
 
-class MemoryEntries:
-    """Entries in memory, summed on threads."""
+class MemoryTable(Table):
+    """Blocks in memory, summed on threads."""
 
-    def __init__(self, index: Sequence[Array], n_sites: Sequence[int], target: Array, weight: Array) -> None:
-        self.n_sites = list(n_sites)
-        self.blocks = [
-            Block(sites, local, target[rows], weight[rows]) for rows, sites, local in cut(index, n_sites)
-        ]
+    def __init__(self, blocks: Sequence[Observed], n_sites: Sequence[int]) -> None:
+        self.blocks, self.n_sites = blocks, n_sites
 
-    def total(self, function: Callable[[Block], Sums], mode: int | None = None) -> Sums:
-        parts = in_threads(function, self.blocks)
-        if mode is None:
-            totals = next(parts)
-            for part in parts:
-                totals = tuple(map(np.add, totals, part))
-            return totals
-        totals = ()
+    def total(self, function: Callable[[Observed], Sums], mode: int | None = None) -> Sums:
+        return self._added(in_threads(function, self.blocks), mode)
+
+    def revised(
+        self, function: Callable[[Observed], tuple[Observed, Sums]], mode: int | None = None
+    ) -> tuple[Self, Sums]:
+        blocks, parts = zip(*in_threads(function, self.blocks), strict=True)
+        return type(self)(blocks, self.n_sites), self._added(parts, mode)
+
+    def _added(self, parts: Iterable[Sums], mode: int | None) -> Sums:
+        totals: Sums = ()
         for block, part in zip(self.blocks, parts, strict=True):
+            if mode is None:
+                totals = tuple(map(np.add, totals, part)) if totals else part
+                continue
             totals = totals or tuple(np.zeros((self.n_sites[mode], rows.shape[1])) for rows in part)
             for total, rows in zip(totals, part, strict=True):
                 add_rows(total, block.sites[mode], rows)
         return totals
 
 
-def cut(index: Sequence[Array], n_sites: Sequence[int]) -> Iterator[tuple[Array, list[Array], list[Array]]]:
-    """Sort entries along the mode with most sites, and yield each block's rows, sites and local index."""
-    longest = int(np.argmax(n_sites))
-    order = np.argsort(index[longest], kind="stable")
-    n_rows = len(order)
-    block_rows = np.clip(n_rows * _BLOCK_SITES // n_sites[longest], *_BLOCK_ROWS)
-    # An even number of blocks keeps two threads equally busy.
-    n_blocks = 1 if n_rows <= 2 * _BLOCK_ROWS[0] else 2 * max(1, round(n_rows / block_rows / 2))
-    for rows in np.array_split(order, n_blocks):
-        renumbered = [_renumber(column[rows], size) for column, size in zip(index, n_sites, strict=True)]
-        yield rows, [sites for sites, _ in renumbered], [local for _, local in renumbered]
+def _core_sums(moments: Moments, block: Observed) -> Sums:
+    form, firsts = moments.form, moments.first_rows(block)
+    weight = block.weight * moments.precisions(block)
+    weighted = weight * block.target
+    return (
+        form.features(moments.second_rows(block), weight),
+        form.features(firsts, weighted),
+        form.features(firsts, weight),
+        np.array([weight.sum(), weighted.sum(), weighted @ block.target]),
+    )
 
 
-def _renumber(index: Array, n_sites: int) -> tuple[Array, Array]:
-    if n_sites > len(index):
-        sites, local = np.unique(index, return_inverse=True)
-    else:
-        present = np.bincount(index, minlength=n_sites) > 0
-        sites, local = np.flatnonzero(present), (np.cumsum(present) - 1)[index]
-    return sites.astype(np.uint32), local.astype(np.uint32)
+def _site_sums(moments: Moments, mode: int, block: Observed) -> Sums:
+    form, weight = moments.form, block.weight * (moments.noise_precision * moments.precisions(block))
+    bins = Bins(block.index[mode], len(block.sites[mode]), weight)
+    squares = form.partial(moments.second_rows(block), moments.core_second, mode, bins)
+    bins = bins._replace(weight=weight * (block.target - moments.intercept))
+    return form.lower(mode, squares), form.partial(moments.first_rows(block), moments.core_mean, mode, bins)
+
+
+def _holding_out(fold: int | None, block: Observed) -> tuple[Observed, Sums]:
+    block = block.holding_out(fold)
+    return block, (block.weight.sum(),)

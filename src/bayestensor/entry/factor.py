@@ -25,16 +25,39 @@ class Factor:
     """(S, R(R+1)/2) E[uuᵀ], packed."""
     divergence: float
     """KL(q ‖ prior); infinite where the moments are only a start."""
+    freedom: Array
+    """(R,) how many degrees of freedom the data determine in each component."""
     step: Array
     """(2, R) the change of log variances and log length scales to try next."""
     pace: Array
     """(R,) each component's share of its scoring step, lowered when it overshoots."""
 
+    @property
+    def log_normaliser(self) -> float:
+        """The bound with this mode integrated out, up to what does not depend on its prior."""
+        return expected_log_sites(self.sites, self.mean, self.second) - self.divergence
+
+    def updated(self, sites: Sites) -> "Factor":
+        """The best posterior for these sites. New hyperparameters stand only if the bound does not fall."""
+        bound = expected_log_sites(sites, self.mean, self.second) - self.divergence
+        prior, pace = self.prior.moved(self.step), self.pace
+        smoothed = prior.posterior(sites)
+        if smoothed.log_normaliser >= bound or not self.step.any():
+            overshot = (smoothed.gradient * self.step).sum(axis=0) < 0
+            pace = np.where(overshot, 0.6 * pace, np.minimum(1.3 * pace, 1.0))
+        else:
+            del smoothed
+            prior, pace = self.prior, pace / 2
+            smoothed = prior.posterior(sites)
+        divergence = expected_log_sites(sites, smoothed.mean, smoothed.second) - smoothed.log_normaliser
+        step = pace * _scoring_step(prior, sites, smoothed)
+        return Factor(prior, sites, smoothed.mean, smoothed.second, divergence, smoothed.freedom, step, pace)
+
 
 def start(prior: Prior, mean: Array, second: Array) -> Factor:
     width = mean.shape[1]
     nothing = Sites(np.zeros((1, second.shape[1])), np.zeros((1, width)))
-    return Factor(prior, nothing, mean, second, np.inf, np.zeros((2, width)), np.ones(width))
+    return Factor(prior, nothing, mean, second, np.inf, np.zeros(width), np.zeros((2, width)), np.ones(width))
 
 
 def expected_log_sites(sites: Sites, mean: Array, second: Array) -> float:
@@ -44,33 +67,17 @@ def expected_log_sites(sites: Sites, mean: Array, second: Array) -> float:
     return float(np.vdot(sites.shift, mean) - traces.sum() + 0.5 * traces[on_diagonal].sum())
 
 
-def updated(factor: Factor, sites: Sites) -> Factor:
-    """The best posterior for these sites. The new hyperparameters stand only if the bound does not fall."""
-    bound = expected_log_sites(sites, factor.mean, factor.second) - factor.divergence
-    prior = factor.prior.moved(factor.step)
-    smoothed = prior.posterior(sites)
-    if not smoothed.log_normaliser >= bound and factor.step.any():
-        factor = replace(factor, step=0 * factor.step, pace=factor.pace / 2)
-        prior = factor.prior
-        smoothed = prior.posterior(sites)
-    overshot = (smoothed.gradient * factor.step).sum(axis=0) < 0
-    pace = np.where(overshot, 0.6 * factor.pace, np.minimum(1.3 * factor.pace, 1.0))
-    divergence = expected_log_sites(sites, smoothed.mean, smoothed.second) - smoothed.log_normaliser
-    step = pace * _scoring_step(prior, sites, smoothed)
-    return Factor(prior, sites, smoothed.mean, smoothed.second, divergence, step, pace)
-
-
 def with_best_smoothness(factor: Factor) -> Factor:
     """Move to a neighbouring Matérn smoothness for as long as that raises the bound at the factor's sites."""
     first = factor.prior
     if not (isinstance(first, MaternPrior) and first.learns_nu):
         return factor
-    best = factor = updated(factor, factor.sites)
+    best = factor = factor.updated(factor.sites)
     position = SMOOTHNESS.index(first.nu)
     for path in (SMOOTHNESS[position + 1 :], SMOOTHNESS[:position][::-1]):
         for nu in path:
             rival = _with_smoothness(best, nu)
-            if _log_normaliser(rival) <= _log_normaliser(best):
+            if rival.log_normaliser <= best.log_normaliser:
                 break
             best = rival
         if best is not factor:
@@ -85,14 +92,10 @@ def _with_smoothness(factor: Factor, nu: float) -> Factor:
     change = np.zeros_like(factor.step)
     change[1] = np.log(np.minimum(prior.lengthscale, 0.5) / prior.lengthscale) if nu > prior.nu else 0.0
     change[1] += 0.5 * (prior.nu - nu)
-    rival = replace(start(replace(prior, nu=nu).moved(change), factor.mean, factor.second))
+    rival = start(replace(prior, nu=nu).moved(change), factor.mean, factor.second)
     for _ in range(_SMOOTHNESS_STEPS):
-        rival = updated(rival, factor.sites)
+        rival = rival.updated(factor.sites)
     return rival
-
-
-def _log_normaliser(factor: Factor) -> float:
-    return expected_log_sites(factor.sites, factor.mean, factor.second) - factor.divergence
 
 
 def _scoring_step(prior: Prior, sites: Sites, smoothed: Smoothed) -> Array:

@@ -1,46 +1,55 @@
-"""Gaussian noise with a Gamma precision τ, optionally times exp(g), g a latent function along one mode."""
+"""The noise: Gaussian with a Gamma precision τ, and for tables, two things more.
+
+A learned share of readings are *wild*, with four times the variance. That is enough to keep a factor from
+bending to one reading, yet a real excursion still counts. The precision may also vary along one mode, as
+τ exp(g) with g a latent function.
+"""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
 from scipy import special
 
-from bayestensor.entry import factor as factors
-from bayestensor.entry.core import Core
+from bayestensor.entry.blocks import Observed
+from bayestensor.entry.entries import Sums, Table
 from bayestensor.entry.factor import Factor
+from bayestensor.entry.moments import Moments
 from bayestensor.foundations.smoother import Sites
 from bayestensor.foundations.typing import Array
 
 _PRIOR_SHAPE = 1e-3
 # Sums of squares cancel, so a noise variance below this share of the target's variance cannot be resolved.
 _FLOOR = 1e-8
+_WILD_PRECISION = 0.25
+_TRIAL_WILD_SHARE = 0.1
 _HALVINGS = 6
 
 
 @dataclass(frozen=True)
 class Noise:
     count: float
-    """The total weight of the entries. Their target has mean 0."""
-    target_squares: float
+    """The number of readings."""
     precision: float
     bound: float = -np.inf
     """The expected log likelihood, less the noise model's divergence from its prior."""
+    wild_share: float = 0.0
     mode: int | None = None
     profile: Factor | None = None
-    """g, where the noise varies."""
+    """g, along `mode`."""
 
     @property
-    def relative_precision(self) -> Array:
-        """E[exp(g)] at each site."""
-        return np.ones(1) if self.profile is None else _mean_exponential(self.profile)
+    def is_plain(self) -> bool:
+        return self.wild_share == 0 and self.profile is None
 
-    def squares_around(self, core: Core) -> float:
-        """Σ E[(y − intercept)²]."""
-        return self.target_squares + self.count * (core.intercept**2 + core.intercept_variance)
+    @property
+    def relative_precision(self) -> Array | None:
+        """E[exp(g)] at each site."""
+        return None if self.profile is None else _mean_exponential(self.profile)
 
     def updated(self, squares: float) -> Self:
-        """Given the expected sum of squared residuals."""
+        """Given the expected sum of squared residuals, each weighted by its relative precision."""
         prior_rate = 0.5 * _FLOOR * self.count
         shape, rate = _PRIOR_SHAPE + 0.5 * self.count, prior_rate + 0.5 * max(squares, 0)
         # At its optimum, the bound on τ is the ratio of the two Gamma normalisers.
@@ -48,13 +57,52 @@ class Noise:
         bound -= special.gammaln(_PRIOR_SHAPE) - _PRIOR_SHAPE * np.log(prior_rate)
         return replace(self, precision=float(shape / rate), bound=float(bound))
 
-    def updated_by_site(self, counts: Array, squares: Array) -> Self:
-        """Given each site's weight and expected sum of squared residuals."""
-        assert self.profile is not None
-        profile = _updated_profile(self.profile, counts, self.precision * (squares + _FLOOR * counts))
-        overall = self.updated(float((squares + _FLOOR * counts) @ _mean_exponential(profile)))
-        bound = overall.bound + 0.5 * counts @ profile.mean[:, 0] - profile.divergence
-        return replace(overall, profile=profile, bound=float(bound))
+
+def reweighed(noise: Noise, table: Table, moments: Moments) -> tuple[Noise, Table]:
+    """Update each reading's chance of being wild, then the rest. Wild readings stand only if they raise the bound."""
+    share = noise.wild_share or _TRIAL_WILD_SHARE
+    # On trial, the precision of the tame readings is that which keeps the variance.
+    precision = noise.precision * (1 if noise.wild_share else 1 + share * (1 / _WILD_PRECISION - 1))
+    weighed, (sums,) = table.revised(partial(_weigh, moments, precision, share), noise.mode)
+    counts, squares, trusted_squares, wild, entropy = sums.T
+
+    relative = np.ones(1) if noise.profile is None else _mean_exponential(noise.profile)
+    share = min(wild.sum() / noise.count, 0.5)
+    mixing = special.xlogy(wild.sum(), share * np.sqrt(_WILD_PRECISION)) + entropy.sum()
+    mixing += (noise.count - wild.sum()) * np.log1p(-share)
+    if noise.updated(trusted_squares @ relative).bound + mixing > noise.updated(squares @ relative).bound:
+        table, squares = weighed, trusted_squares
+    else:
+        table, share, mixing = weighed.revised(_trust_all)[0], 0.0, 0.0
+
+    profile = noise.profile
+    if profile is not None:
+        profile = _updated_profile(profile, counts, noise.updated(squares @ relative).precision * squares)
+        relative = _mean_exponential(profile)
+        mixing += 0.5 * counts @ profile.mean[:, 0] - profile.divergence
+    noise = noise.updated(squares @ relative)
+    return replace(noise, bound=float(noise.bound + mixing), wild_share=float(share), profile=profile), table
+
+
+def _weigh(moments: Moments, precision: float, share: float, block: Observed) -> tuple[Observed, Sums]:
+    mean, variance = moments.signal(block)
+    squares, seen = (block.target - mean) ** 2 + variance, block.seen
+    log_odds = 0.5 * (1 - _WILD_PRECISION) * precision * moments.precisions(block) * squares
+    log_odds += np.log(share / (1 - share) * np.sqrt(_WILD_PRECISION))
+    odds_against = np.exp(-log_odds)
+    wild = 1 / (1 + odds_against)
+    weight = seen * (1 - (1 - _WILD_PRECISION) * wild)
+    entropy = np.log1p(odds_against) + (1 - wild) * log_odds
+    terms = [seen, seen * squares, weight * squares, seen * wild, seen * entropy]
+    if moments.noise_mode is None:
+        sums = np.array([[term.sum() for term in terms]])
+    else:
+        sums = np.stack([np.bincount(block.index[moments.noise_mode], term) for term in terms], axis=1)
+    return replace(block, weight=weight), (sums,)
+
+
+def _trust_all(block: Observed) -> tuple[Observed, Sums]:
+    return block.holding_out(block.held_out), ()
 
 
 def _mean_exponential(profile: Factor) -> Array:
@@ -65,24 +113,17 @@ def _updated_profile(profile: Factor, counts: Array, squares: Array) -> Factor:
     """A Newton step on Σ (count g − squares exp g) / 2, as Gaussian sites, halved until the bound rises."""
 
     def bound(candidate: Factor) -> float:
-        return float(0.5 * (counts @ candidate.mean[:, 0] - squares @ _mean_exponential(candidate))) - (
-            candidate.divergence
-        )
+        fit = counts @ candidate.mean[:, 0] - squares @ _mean_exponential(candidate)
+        return float(0.5 * fit - candidate.divergence)
 
-    pressure = 0.5 * squares * _mean_exponential(profile)
-    # Far from the answer Newton's step is too long; this curvature makes it log(count / squares) there.
-    excess = np.log(0.5 * counts / pressure)
-    curvature = (
-        np.maximum(pressure * special.exprel(excess), pressure)
-        if not np.isfinite(profile.divergence)
-        else pressure
-    )
-    shift = 0.5 * counts - pressure + curvature * profile.mean[:, 0]
-    sites, floor = Sites(curvature[:, None], shift[:, None]), bound(profile)
+    curvature = 0.5 * squares * _mean_exponential(profile)
+    shift = 0.5 * counts + curvature * (profile.mean[:, 0] - 1)
+    sites, before = Sites(curvature[:, None], shift[:, None]), bound(profile)
     for _ in range(_HALVINGS):
-        candidate = factors.updated(profile, sites)
-        if bound(candidate) >= floor:
-            return candidate
+        with np.errstate(over="ignore", invalid="ignore"):
+            candidate = profile.updated(sites)
+            if bound(candidate) >= before:
+                return candidate
         profile = replace(profile, step=0 * profile.step)
         sites = Sites(*((new + old) / 2 for new, old in zip(sites, profile.sites, strict=True)))
     return profile

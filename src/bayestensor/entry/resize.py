@@ -6,6 +6,7 @@ import numpy as np
 
 from bayestensor.entry import factor as factors
 from bayestensor.entry.core import Core
+from bayestensor.entry.entries import Entries
 from bayestensor.entry.factor import Factor
 from bayestensor.entry.forms import Form
 from bayestensor.entry.noise import Noise
@@ -15,14 +16,14 @@ from bayestensor.foundations import packed
 from bayestensor.foundations.typing import Array
 
 
-def started(form: Form, priors: list[Prior], noise: Noise, rng: np.random.Generator) -> Fit:
+def started(form: Form, priors: list[Prior], noise: Noise, entries: Entries, rng: np.random.Generator) -> Fit:
     """A fit of rank 1 with constant factors, grown to the form's ranks. The priors have one component."""
     ones = [np.ones((len(prior.coordinates), 1)) for prior in priors]
     parts = [factors.start(prior, one, one) for prior, one in zip(priors, ones, strict=True)]
     smallest = replace(form, ranks=(1,) * len(form.ranks))
     scales = [np.ones(1) for _ in smallest.core_shape]
     core = Core(np.ones(smallest.core_shape), np.zeros((1, 1)), scales, 0.0, 0.0, np.inf)
-    return grown(Fit(smallest, parts, core, noise), form.ranks, rng)
+    return grown(Fit(smallest, parts, core, noise, entries), form.ranks, rng)
 
 
 def grown(fit: Fit, ranks: tuple[int, ...], rng: np.random.Generator) -> Fit:
