@@ -4,9 +4,11 @@ import os
 from typing import Any
 
 from sklearn.base import BaseEstimator
+from sklearn.utils import estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 
 import bayestensor
+from bayestensor.estimators.description import summary_html
 from bayestensor.foundations import modelfile
 
 
@@ -42,6 +44,12 @@ class Model(BaseEstimator):
     @notes.setter
     def notes(self, notes: dict[str, Any]) -> None:
         self._noted = (self.elbo_, notes)
+
+    def _repr_html_(self) -> str:
+        return summary_html(self) if hasattr(self, "elbo_") else estimator_html_repr(self)
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        return {"text/plain": repr(self), "text/html": self._repr_html_()}
 
     def _fitted_state(self) -> dict[str, Any]:
         """The least that `_restore` needs. It is part of the file format: see docs/model-file.md."""

@@ -19,7 +19,7 @@ _THE_LINE = threading.Lock()
 def progress_line(progress: bool | str, label: str) -> Iterator[Report]:
     """Yield a cheap function that shows its text after `label`; the line is wiped when the block ends.
 
-    `progress` is True, False, or "auto": only in a terminal or notebook, and only once work has taken a second.
+    `progress` is True, False, or "auto": only in a terminal or notebook, once work has taken a second.
     """
     if progress not in (True, False, "auto"):
         raise ValueError(f"progress must be True, False or 'auto', not {progress!r}")

@@ -1,0 +1,223 @@
+"""The commands and their flags. Each hands over to `run` in the module of its name."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from bayestensor import __version__
+from bayestensor.cli import options
+from bayestensor.cli.options import FRACTION, INPUT, MODEL, OUTPUT, POSITIVE, parsed_by
+from bayestensor.cli.printing import warnings_as_notes
+
+
+def _run(command: str, as_json: bool, **flags: Any) -> None:
+    """Flags that were not given are left out, so that each default stands in one place: where it is used."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    with warnings_as_notes() as warned:
+        outcome = import_module(f"bayestensor.cli.{command}").run(**given)
+    outcome.notes = outcome.notes + warned
+    outcome.print(as_json)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__)
+def bayestensor() -> None:
+    """Compact models of noisy multi-way data, with an error bar on every value and nothing to tune.
+
+    \b
+    Examples:
+      bayestensor demo
+      bayestensor decompose spectra.mat -o spectra.bt --report
+      bayestensor fit air.csv --target pm25 --modes temperature,pressure,date -o air.bt
+      bayestensor predict air.bt new.csv -o out.csv
+    """
+
+
+@bayestensor.command()
+@click.option("-o", "--output", "--report", type=OUTPUT, help="The report. [default: bayestensor-demo.html]")
+@options.as_json
+def demo(**flags: Any) -> None:
+    """Fit both kinds of model to made-up data, beside the truth.
+
+    \b
+    Example:
+      bayestensor demo
+    """
+    _run("demo", **flags)
+
+
+@bayestensor.command()
+@click.argument("file", type=INPUT)
+@options.results
+@options.array_reading
+@options.missing
+@click.option(
+    "--order",
+    metavar="auto|given|AXES",
+    callback=parsed_by(options.order),
+    help="The axes along the chain, by number or name. [default: auto if the ranks are]",
+)
+@click.option("--noise-std", type=POSITIVE, metavar="X", help="A known noise level.")
+@click.option(
+    "--noise-ratio",
+    type=FRACTION,
+    metavar="X",
+    help="The same as a fraction of the data's norm, as in 0.01: the way to compress noise-free data.",
+)
+@click.option("--inference", type=click.Choice(["variational", "gibbs"]), help="[default: variational]")
+@click.option("--init", metavar="spectral|random|MODEL", help="The start. [default: spectral]")
+@options.fitting
+@options.as_json
+def decompose(**flags: Any) -> None:
+    """Fit a tensor train to an array.
+
+    FILE is .npy, .npz, .mat, NetCDF, HDF5 or Zarr. NaN marks a missing cell. A large file is streamed.
+
+    \b
+    Examples:
+      bayestensor decompose claus.mat -o amino.bt --report
+      bayestensor decompose winds.nc --variable u --noise-ratio 0.01 -o u.bt
+    """
+    _run("decompose", **flags)
+
+
+@bayestensor.command()
+@click.argument("files", type=INPUT, nargs=-1, required=True)
+@click.option("--target", required=True, metavar="COLUMN", help="The measured quantity.")
+@click.option(
+    "--modes",
+    multiple=True,
+    metavar="COLUMNS",
+    callback=parsed_by(options.names),
+    help="The columns that it depends on. Join the parts of a date with +, as in Date+Time or "
+    "time=year+month+day+hour. [default: all the others]",
+)
+@options.results
+@click.option(
+    "--form",
+    type=click.Choice(["tucker", "cp", "train"]),
+    help="cp and train suit many columns. [default: tucker]",
+)
+@click.option(
+    "--kernel",
+    "kernels",
+    multiple=True,
+    metavar="[COLUMN=]KERNEL",
+    help="matern[:NU[:LENGTHSCALE]], periodic:PERIOD[:LENGTHSCALE] or categorical, as in "
+    "date=periodic:365.25d; repeat for several. [default: learned]",
+)
+@click.option(
+    "--categorical",
+    multiple=True,
+    metavar="COLUMNS",
+    callback=parsed_by(options.names),
+    help="Columns that hold labels, even if those look like numbers.",
+)
+@click.option("--noise-by", metavar="COLUMN", help="A mode along which the noise level varies.")
+@click.option("--weights", metavar="COLUMN", help="A weight of 2 counts a row twice.")
+@click.option(
+    "--order",
+    metavar="auto|given|COLUMNS",
+    callback=parsed_by(options.order),
+    help="The columns along the chain, in the train form.",
+)
+@options.fitting
+@options.table_reading
+@options.as_json
+def fit(**flags: Any) -> None:
+    """Fit a functional model to a table of readings.
+
+    FILES are CSV or other delimited text, spreadsheets, Parquet, or folders of them. Rows with a gap are
+    skipped and counted.
+
+    \b
+    Examples:
+      bayestensor fit air.csv --target pm25 --modes temperature,date --holdout 0.2 -o air.bt
+      bayestensor fit hourly/*.csv --target PM2.5 --modes station,year+month+day+hour --report
+    """
+    _run("fit", **flags)
+
+
+@bayestensor.command()
+@click.argument("model_file", metavar="MODEL", type=MODEL)
+@click.argument("files", type=INPUT, nargs=-1)
+@click.option(
+    "-o",
+    "--output",
+    type=OUTPUT,
+    help=".csv, .tsv, .xlsx, .parquet; for a grid also .nc, .h5, .zarr, .npz, .mat. [default: print CSV]",
+)
+@click.option(
+    "--grid",
+    multiple=True,
+    metavar="SPEC",
+    help="Predict on a regular grid: COLUMN=LOW:HIGH:COUNT or COLUMN=VALUE,VALUE; repeat for several. "
+    "Other columns span their data in 50 steps, or in N with --grid N.",
+)
+@click.option("--level", type=FRACTION, metavar="P", help="The probability of the interval. [default: 0.9]")
+@click.option(
+    "--signal", is_flag=True, help="Error bars of the signal, without the noise of a new measurement."
+)
+@options.table_reading
+@options.as_json
+def predict(**flags: Any) -> None:
+    """Predict at new rows or on a grid, with error bars.
+
+    The output has the input's columns, then TARGET_mean, _std, _lower and _upper. FILES are read as the
+    model's own table was. For an array's model they have a column for each axis.
+
+    \b
+    Examples:
+      bayestensor predict air.bt new.csv -o out.csv
+      bayestensor predict air.bt --grid temperature=-10:30:41 --grid pressure=1010 -o map.nc
+    """
+    _run("predict", with_rows=flags["as_json"], **flags)
+
+
+@bayestensor.command()
+@click.argument("model_file", metavar="MODEL", type=MODEL)
+@click.option("-o", "--output", type=OUTPUT, required=True, help=".npy, .npz, .mat, .nc, .h5 or .zarr.")
+@click.option("--std", "std_output", type=OUTPUT, help="Write each cell's standard deviation here.")
+@click.option("--include-noise", is_flag=True, help="Make that the spread of a new measurement.")
+@options.as_json
+def reconstruct(**flags: Any) -> None:
+    """Write the denoised array of a tensor train.
+
+    \b
+    Example:
+      bayestensor reconstruct amino.bt -o clean.npy --std error.npy
+    """
+    _run("reconstruct", **flags)
+
+
+@bayestensor.command()
+@click.argument("model_file", metavar="MODEL", type=MODEL)
+@options.as_json
+def info(**flags: Any) -> None:
+    """Describe a saved model.
+
+    \b
+    Example:
+      bayestensor info amino.bt --json
+    """
+    _run("info", **flags)
+
+
+@bayestensor.command()
+@click.argument("model_file", metavar="MODEL", type=MODEL)
+@click.argument("files", type=INPUT, nargs=-1)
+@click.option("-o", "--output", type=OUTPUT, help="The page. [default: named after the model]")
+@options.array_reading
+@options.table_reading
+@options.as_json
+def report(**flags: Any) -> None:
+    """Write an HTML page on a saved model.
+
+    A model's file holds no measurements. Name the data as FILES to see it beside the model.
+
+    \b
+    Example:
+      bayestensor report amino.bt claus.mat -o amino.html
+    """
+    _run("report", **flags)

@@ -1,0 +1,66 @@
+"""`bayestensor decompose`."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from bayestensor.cli.fitting import cluster, fit_with_remarks, hand_over, held_out, tested_on
+from bayestensor.cli.outputs import check_fit_outputs
+from bayestensor.cli.printing import Outcome
+from bayestensor.estimators.assessment import Assessment
+from bayestensor.estimators.description import is_array_model
+from bayestensor.estimators.loading import load
+from bayestensor.estimators.tensor_train import BayesianTensorTrain
+from bayestensor.files.arrays import read_array
+from bayestensor.foundations.train import Train
+
+
+def run(
+    file: Path,
+    included_only: bool,
+    output: Path | None = None,
+    report: Path | None = None,
+    holdout: float | None = None,
+    variable: str | None = None,
+    missing: tuple[str, ...] = (),
+    scheduler: str | None = None,
+    **parameters: Any,
+) -> Outcome:
+    report = check_fit_outputs(output, report, [file])
+    if isinstance(parameters.get("order"), tuple):
+        parameters["order"] = [int(axis) if axis.isdigit() else axis for axis in parameters["order"]]
+    if parameters.get("init", "spectral") not in ("spectral", "random"):
+        parameters["init"] = _train_of(parameters["init"])
+    model = BayesianTensorTrain(**parameters)
+    with cluster(scheduler):
+        array = read_array(file, variable, missing, included_only, stream=scheduler is not None)
+        test = _test(model, array.values, holdout) if holdout else None
+        remarks = fit_with_remarks(model, array.values)
+        notes = {
+            "source": file.resolve().name,
+            "variable": array.name,
+            "array_reading": {"missing": list(missing), "included_only": included_only},
+            "remarks": array.notes + remarks,
+        }
+        return hand_over(model, (array.values,), notes, test, output, report)
+
+
+def _train_of(path: str) -> Train:
+    if not Path(path).is_file() or not is_array_model(start := load(path)):
+        raise ValueError(f"--init takes spectral, random, or the file of an array's model, not {path!r}")
+    return start.train_
+
+
+def _test(model: BayesianTensorTrain, array: Any, fraction: float) -> Assessment:
+    labelled = hasattr(array, "dims")
+    cells = array.data if labelled else array
+    if not isinstance(cells, np.ndarray):
+        raise ValueError("--holdout hides cells, and an array with gaps cannot be streamed; leave it out")
+    hidden = ~np.isnan(cells)
+    hidden[hidden.copy()] = held_out(int(hidden.sum()), fraction, model.get_params()["random_state"])
+    rest = np.where(hidden, np.nan, cells)
+    trial = clone(model)
+    fit_with_remarks(trial, array.copy(data=rest) if labelled else rest)
+    return tested_on(trial, np.where(hidden, cells, np.nan))

@@ -1,0 +1,79 @@
+"""`bayestensor demo`: each paper's synthetic case, and what is recovered of it."""
+
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayestensor.cli.outputs import PAGES, check_output
+from bayestensor.cli.printing import Outcome
+from bayestensor.datasets import PAPER_RANKS, paper_array, paper_surface
+from bayestensor.estimators.description import facts, figure
+from bayestensor.estimators.functional import FunctionalTucker
+from bayestensor.estimators.tensor_train import BayesianTensorTrain
+from bayestensor.foundations.typing import Array
+from bayestensor.report import Study, write_report
+
+_SURFACE_NOISE = 0.02
+
+
+def run(output: Path | None = None) -> Outcome:
+    if output is None:
+        output = Path("." if os.access(".", os.W_OK) else tempfile.mkdtemp(), "bayestensor-demo.html")
+    check_output(output, [], PAGES)
+    outcome = Outcome(written={"report": str(output)})
+    write_report(output, "bayestensor on made-up data", _array_study(outcome), _table_study(outcome))
+    return outcome
+
+
+def _array_study(outcome: Outcome) -> Study:
+    noisy, clean, noise_std = paper_array(snr_db=0, random_state=0)
+    model = BayesianTensorTrain(random_state=0).fit(noisy)
+    cells = np.random.default_rng(0).integers(noisy.shape, size=(5000, noisy.ndim))
+    interval = model.predict_interval(cells, include_noise=False)
+    truth = {"ranks": list(PAPER_RANKS), "noise_std": noise_std}
+    scores = _scores(model.predict(cells), interval, clean[tuple(cells.T)])
+    heading = f"A {' × '.join(map(str, noisy.shape))} array with as much noise as signal"
+    return Study(model, noisy, None, heading, _record(outcome, "array", heading, model, truth, scores))
+
+
+def _table_study(outcome: Outcome) -> Study:
+    points, measured, _ = paper_surface(650, _SURFACE_NOISE, random_state=0)
+    X, y = pd.DataFrame(points, columns=["s", "t"]), pd.Series(measured, name="height")
+    model = FunctionalTucker(random_state=0).fit(X, y)
+    new_points, _, clean = paper_surface(5000, random_state=1)
+    new = pd.DataFrame(new_points, columns=X.columns)
+    scores = _scores(model.predict(new), model.predict_interval(new, include_noise=False), clean)
+    truth = {"ranks": [1, 1], "noise_std": _SURFACE_NOISE}
+    heading = f"A surface measured with noise at {len(X)} scattered points"
+    return Study(model, X, y, heading, _record(outcome, "table", heading, model, truth, scores))
+
+
+def _scores(mean: Array, interval: tuple[Array, Array], clean: Array) -> dict[str, float]:
+    return {
+        "rmse": float(np.sqrt(np.mean((mean - clean) ** 2))),
+        "coverage": float(np.mean((interval[0] <= clean) & (clean <= interval[1]))),
+    }
+
+
+def _record(
+    outcome: Outcome, key: str, heading: str, model: Any, truth: dict[str, Any], scores: dict[str, float]
+) -> list[str]:
+    """Add the comparison with the truth to `outcome`, and return it in words for the report."""
+    outcome.facts[key] = facts(model) | scores | {"truth": truth}
+    found_ranks, true_ranks = (", ".join(map(str, ranks)) for ranks in (model.ranks_, truth["ranks"]))
+    gain = truth["noise_std"] / scores["rmse"]
+    error = f"{figure(scores['rmse'])}, which is {gain:.0f} times less than the noise"
+    outcome.blocks[f"{heading}: {type(model).__name__}"] = {
+        "ranks": f"{found_ranks} (truth: {true_ranks})",
+        "noise std": f"{figure(model.noise_std_)} (truth: {figure(truth['noise_std'])})",
+        "error left": error,
+        "coverage": f"the 90% intervals hold {scores['coverage']:.0%} of the true values",
+    }
+    return [
+        f"The truth is known here: its ranks are {true_ranks} and its noise {figure(truth['noise_std'])}. "
+        f"The model's error to the true values is {error}."
+    ]

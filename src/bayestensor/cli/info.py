@@ -1,0 +1,35 @@
+"""`bayestensor info`, whose summary the fitting commands print too."""
+
+from pathlib import Path
+from typing import Any
+
+from bayestensor.cli.printing import Outcome
+from bayestensor.estimators.assessment import Assessment
+from bayestensor.estimators.description import facts, figure, is_array_model, summary
+from bayestensor.estimators.loading import load
+
+
+def run(model_file: Path) -> Outcome:
+    return describe(load(model_file))
+
+
+def describe(model: Any) -> Outcome:
+    found, lines, notes = facts(model), summary(model), model.notes
+    found |= {key: notes[key] for key in ("source", "variable", "n_skipped") if key in notes}
+    if notes.get("assessment", {}).get("held_out"):
+        test = Assessment(**notes["assessment"])
+        found["holdout"] = {
+            "n": test.n,
+            "rmse": test.rmse,
+            "mae": test.mae,
+            "level": 0.9,
+            "coverage": test.coverage,
+        }
+        items = "cells" if is_array_model(model) else "rows"
+        lines["test error"] = (
+            f"RMSE {figure(test.rmse)}, MAE {figure(test.mae)} on {test.n:,} held-out {items} "
+            f"(their std: {figure(test.spread)})"
+        )
+        lines["coverage"] = f"the 90% intervals hold {test.coverage:.1%} of them"
+    heading = found["model"] + (f" of {notes['source']}" if "source" in notes else "")
+    return Outcome(found, {heading: lines}, list(notes.get("remarks", [])))

@@ -1,0 +1,115 @@
+"""From the user's files or grid to what a saved model's `predict` takes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from bayestensor.cli.options import names
+from bayestensor.estimators.description import Mode, evenly_spaced, is_array_model, modes_of, quantity_of
+from bayestensor.files.cells import Cells, folded
+from bayestensor.files.labels import match_known
+from bayestensor.files.reading import Column, Kind, Reading, TableOptions
+from bayestensor.files.tables import interpret_like
+from bayestensor.foundations.typing import Array
+
+_GRID_POINTS = 50
+_MOST_GRID_POINTS = 20_000_000
+
+
+def reading_of(model: Any) -> Reading:
+    """How the model's table was read or, for a model from Python or of an array, what its modes imply."""
+    if "reading" in model.notes:
+        return Reading.from_notes(model.notes["reading"])
+    target = quantity_of(model)[0]
+    modes = [Column(mode.name, [mode.name], _kind(mode, is_array_model(model))) for mode in modes_of(model)]
+    return Reading(modes, Column(target, [target], "number"))
+
+
+def as_queries(model: Any, rows: pd.DataFrame) -> tuple[Any, list[str]]:
+    """Complete rows as the model takes them, and notes on categories that it has not seen."""
+    columns, notes = {}, []
+    for mode, column in zip(modes_of(model), reading_of(model).modes, strict=True):
+        values = rows[column.name]
+        if column.kind == "label":
+            values = match_known(values.astype("category"), mode.values.tolist(), column.verbatim)
+        if is_array_model(model):
+            values = _positions(mode, values)
+        elif not mode.is_continuous and (unseen := ~values.isin(mode.values)).any():
+            notes.append(
+                f"{unseen.sum():,} rows have a {mode.name} that the model has not seen, such as "
+                f"{values[unseen].iloc[0]!r}. They get its general prediction, with wide error bars."
+            )
+        columns[mode.key] = values
+    frame = pd.DataFrame(columns)
+    return frame.to_numpy() if is_array_model(model) else frame, notes
+
+
+def grid_axes(model: Any, specs: Sequence[str], options: TableOptions) -> dict[str, Array]:
+    """The points along each mode."""
+    reading, modes = reading_of(model), modes_of(model)
+    count = next((int(spec) for spec in specs if spec.isdigit()), _GRID_POINTS)
+    _check_size(count)
+    axes = {mode.name: mode.grid(count) for mode in modes}
+    for spec in (spec for spec in specs if not spec.isdigit()):
+        name, _, points = spec.rpartition("=")
+        matching = [column for column in reading.modes if folded(column.name) == folded(name)]
+        if not matching:
+            raise ValueError(
+                f"--grid {spec}: give COLUMN=LOW:HIGH:COUNT or COLUMN=VALUE, for one of {', '.join(axes)}"
+            )
+        column = next((column for column in matching if column.name == name), matching[0])
+        axes[column.name] = _points(points, column, reading, options)
+    _check_size(math.prod(map(len, axes.values())))
+    return axes
+
+
+def _check_size(n_points: int) -> None:
+    if not 0 < n_points <= _MOST_GRID_POINTS:
+        raise ValueError(
+            f"a grid has 1 to {_MOST_GRID_POINTS:,} points, not {n_points:,}. Hold a column at one value "
+            "with --grid COLUMN=VALUE, or take fewer steps with --grid N"
+        )
+
+
+def _points(spec: str, column: Column, reading: Reading, options: TableOptions) -> Array:
+    def parsed(words: Sequence[str]) -> Array:
+        lines = np.arange(1, len(words) + 1)
+        cells = Cells("--grid", [column.name], [pa.array(words, pa.string())], lines, "value", delimiter=",")
+        plain = replace(options, decimal=".", skip_lines=frozenset())
+        values = interpret_like([cells], [replace(column, zoned=None)], reading, plain).frame[column.name]
+        if values.isna().any() or len(values) < max(len(words), 1):
+            raise ValueError(f"--grid {column.name}={spec}: a value is missing")
+        return values.to_numpy()
+
+    *ends, count = spec.split(":")
+    # Times have colons of their own, so the two ends are the two halves.
+    half = len(ends) // 2
+    is_time = len(ends) == 2 and column.kind in ("date", "time") and ends[1].isdigit() and len(ends[1]) == 2
+    if column.kind == "label" or not ends or len(ends) % 2 or not count.isdigit() or is_time or "," in spec:
+        return parsed(names((spec,)))
+    _check_size(int(count))
+    low, high = parsed([":".join(ends[:half]), ":".join(ends[half:])])
+    return evenly_spaced(low, high, int(count))
+
+
+def _kind(mode: Mode, of_array: bool) -> Kind:
+    if mode.values.dtype.kind == "M":
+        return "date"
+    return "number" if mode.is_continuous or (of_array and mode.values.dtype.kind in "iuf") else "label"
+
+
+def _positions(mode: Mode, values: pd.Series) -> Array:
+    if mode.values.dtype.kind == "f":
+        values = values.astype(mode.values.dtype)
+    positions = pd.Index(mode.values).get_indexer(values)
+    if (positions < 0).any():
+        raise ValueError(
+            f"the array has no {mode.name} {values[positions < 0].iloc[0]}; that axis runs from "
+            f"{mode.values[0]} to {mode.values[-1]}"
+        )
+    return positions

@@ -1,0 +1,51 @@
+"""`bayestensor report`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from bayestensor.cli.outputs import PAGES, check_output
+from bayestensor.cli.printing import Outcome
+from bayestensor.cli.queries import as_queries, reading_of
+from bayestensor.estimators.description import is_array_model, quantity_of
+from bayestensor.estimators.loading import load
+from bayestensor.files.arrays import read_array
+from bayestensor.files.reading import TableOptions
+from bayestensor.files.tables import read_like
+
+
+def run(
+    model_file: Path,
+    files: Sequence[Path],
+    included_only: bool,
+    output: Path | None = None,
+    variable: str | None = None,
+    **reading_flags: Any,
+) -> Outcome:
+    output = output or model_file.with_suffix(".html")
+    check_output(output, [model_file, *files], PAGES)
+    model, options = load(model_file), TableOptions(**reading_flags)
+    data: tuple[Any, ...] = ()
+    if files and is_array_model(model):
+        if len(files) > 1:
+            raise ValueError("name one file of data for an array's model")
+        remembered = model.notes.get("array_reading", {})
+        missing = [*remembered.get("missing", []), *options.missing]
+        if variable is None and files[0].resolve().name == model.notes.get("source"):
+            variable = model.notes["variable"]
+        data = (
+            read_array(files[0], variable, missing, included_only or remembered.get("included_only")).values,
+        )
+    elif files:
+        reading = reading_of(model)
+        rows = read_like(files, reading, options, with_target=True).frame.dropna()
+        data = (as_queries(model, rows)[0], rows[reading.target.name]) if len(rows) else ()
+    write_page(output, model, data, model.notes.get("source", model_file.name))
+    return Outcome({"model": type(model).__name__}, written={"report": str(output)})
+
+
+def write_page(path: Path, model: Any, data: tuple[Any, ...], source: str) -> None:
+    # Matplotlib is slow to import, and most fits write no report.
+    from bayestensor.report import Study, write_report
+
+    write_report(path, f"{quantity_of(model)[0]} in {source}", Study(model, *data))

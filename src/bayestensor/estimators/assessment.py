@@ -1,0 +1,85 @@
+"""How well a model's predictions and intervals agree with measurements."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayestensor.estimators.description import is_array_model, modes_of
+from bayestensor.foundations.typing import Array
+
+LEVELS = (0.25, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
+SAMPLE_SIZE = 5000
+"""Enough measurements to know the coverage of a 90% interval to about one point."""
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """It is saved in a model's notes: see docs/model-file.md."""
+
+    n: int
+    held_out: bool
+    rmse: float
+    mae: float
+    spread: float
+    """The standard deviation of the measurements: the error of always predicting their mean."""
+    levels: list[float]
+    coverages: list[float]
+
+    @property
+    def coverage(self) -> float:
+        """The share of measurements inside their 90% interval."""
+        return self.coverages[self.levels.index(0.9)]
+
+
+def assess(model: Any, X: Any, y: Array, held_out: bool) -> Assessment:
+    errors = y - model.predict(X)
+    # Rounding must not count against a model that reproduces its data exactly.
+    slack = 4 * np.spacing(np.abs(y))
+    intervals = (model.predict_interval(X, level=level) for level in LEVELS)
+    return Assessment(
+        n=len(y),
+        held_out=held_out,
+        rmse=_root_mean_square(errors),
+        mae=float(np.abs(errors).mean()),
+        spread=_root_mean_square(y - y.mean()),
+        levels=list(LEVELS),
+        coverages=[float(np.mean((low - slack <= y) & (y <= high + slack))) for low, high in intervals],
+    )
+
+
+def measurements(model: Any, X: Any, y: Any = None, limit: int = SAMPLE_SIZE) -> tuple[Any, Array]:
+    """Queries and their values: a random `limit` of the rows `X, y`, or of the cells of an array `X`."""
+    rng = np.random.default_rng(0)
+    if y is None:
+        if not is_array_model(model):
+            raise ValueError("pass the measured values `y` with the rows `X`")
+        return _cells(as_fitted(model, X), limit, rng)
+    rows = np.sort(rng.choice(len(y), min(limit, len(y)), replace=False))
+    return (X.iloc[rows] if hasattr(X, "iloc") else np.asarray(X)[rows]), np.asarray(y, dtype=float)[rows]
+
+
+def as_fitted(model: Any, X: Any) -> Any:
+    """The bare cells of `X` in the model's order of axes, with NaN where it is masked."""
+    if hasattr(X, "dims"):
+        names = [mode.name for mode in modes_of(model)]
+        X = (X.transpose(*names) if set(X.dims) == set(names) else X).data
+    if tuple(X.shape) != tuple(model.shape_):
+        raise ValueError(f"the data has shape {tuple(X.shape)}, but the model has {tuple(model.shape_)}")
+    return np.ma.filled(X.astype(float), np.nan) if np.ma.isMaskedArray(X) else X
+
+
+def _cells(array: Any, limit: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    if isinstance(array, np.ndarray) and np.isnan(array.min()):
+        observed = np.flatnonzero(~np.isnan(array))
+        flat = rng.choice(observed, min(limit, len(observed)), replace=False)
+    else:
+        flat = rng.choice(array.size, min(limit, array.size), replace=False)
+    indices = np.unravel_index(np.sort(flat), array.shape)
+    values = np.asarray(getattr(array, "vindex", array)[indices], dtype=float)
+    return np.stack(indices, axis=1)[~np.isnan(values)], values[~np.isnan(values)]
+
+
+def _root_mean_square(values: Array) -> float:
+    largest = np.abs(values).max()
+    return float(largest * np.sqrt(np.mean((values / largest) ** 2))) if largest else 0.0

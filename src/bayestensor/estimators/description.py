@@ -1,0 +1,171 @@
+"""A fitted model in plain values, for the notebook, the plots, the report and the command line."""
+
+import math
+from dataclasses import dataclass
+from html import escape
+from typing import Any
+
+import numpy as np
+
+from bayestensor.foundations.kernels import Categorical, Matern
+from bayestensor.foundations.typing import Array
+
+
+@dataclass(frozen=True)
+class Mode:
+    """An axis of the array, or a column of the table."""
+
+    key: Any
+    """What the model's methods call it."""
+    name: str
+    label: str
+    """Its name and units."""
+    values: Array
+    """The coordinates of an axis, the categories of a column, or the two ends of a continuous column."""
+    is_continuous: bool = False
+
+    def grid(self, n_points: int) -> Array:
+        """Evenly spaced points over a continuous column; all the values of any other mode."""
+        if not self.is_continuous:
+            return self.values
+        return evenly_spaced(self.values[0], self.values[1], n_points)
+
+    def middle(self) -> Any:
+        points = self.grid(3)
+        return points[len(points) // 2]
+
+
+def evenly_spaced(low: Any, high: Any, n_points: int) -> Array:
+    if not isinstance(low, np.datetime64):
+        return np.linspace(low, high, n_points)
+    microseconds = np.linspace(0, (high - low) / np.timedelta64(1, "us"), n_points)
+    return low + microseconds.round().astype("timedelta64[us]")
+
+
+def is_array_model(model: Any) -> bool:
+    return hasattr(model, "shape_")
+
+
+def modes_of(model: Any) -> list[Mode]:
+    if is_array_model(model):
+        return [_axis(model, number) for number in range(len(model.shape_))]
+    units = {mode["name"]: mode["units"] for mode in model.notes.get("reading", {}).get("modes", [])}
+    return [
+        Mode(
+            key,
+            name := key if isinstance(key, str) else f"column {key}",
+            _with_units(name, units.get(key)),
+            np.asarray(model.domains_[key]),
+            is_continuous=not isinstance(kernel, Categorical),
+        )
+        for key, kernel in model.kernels_.items()
+    ]
+
+
+def find_mode(modes: list[Mode], wanted: Any) -> Mode:
+    """The mode with this name or position."""
+    for number, mode in enumerate(modes):
+        if wanted in (mode.name, number, number - len(modes)):
+            return mode
+    raise ValueError(
+        f"the model has no mode {wanted!r}; its modes are {', '.join(mode.name for mode in modes)}"
+    )
+
+
+def quantity_of(model: Any) -> tuple[str, str]:
+    """The name and the units of what the model predicts."""
+    if not is_array_model(model):
+        return str(model.target_name_ or "y"), model.notes.get("reading", {}).get("target", {}).get(
+            "units", ""
+        )
+    labels = model.labels_
+    attrs = labels.attrs if labels else {}
+    name = attrs.get("long_name") or (labels and labels.name) or model.notes.get("variable") or "value"
+    return str(name), str(attrs.get("units", ""))
+
+
+def quantity_label(model: Any) -> str:
+    return _with_units(*quantity_of(model))
+
+
+def facts(model: Any) -> dict[str, Any]:
+    """What `bayestensor info --json` prints."""
+    modes = modes_of(model)
+    found = {
+        "model": type(model).__name__,
+        "modes": [mode.name for mode in modes],
+        "ranks": list(map(int, model.ranks_)),
+        "elbo": float(model.elbo_),
+        "noise_std": float(model.noise_std_),
+        "n_parameters": int(model.n_parameters_),
+        "n_observations": int(model.n_observations_),
+        "converged": bool(model.converged_),
+    }
+    if hasattr(model, "order_"):
+        found["order"] = [modes.index(find_mode(modes, link)) for link in model.order_]
+    if is_array_model(model):
+        return found | {"shape": list(map(int, model.shape_))}
+    kernels = {mode.name: _kernel_name(model.kernels_[mode.key]) for mode in modes}
+    return found | {"target": quantity_of(model)[0], "kernels": kernels}
+
+
+def summary(model: Any) -> dict[str, str]:
+    """The same in a few short lines."""
+    found = facts(model)
+    names, ranks, count = found["modes"], found["ranks"], found["n_observations"]
+    lines = {}
+    if is_array_model(model):
+        gaps = 1 - count / math.prod(found["shape"])
+        shape = " × ".join(map(str, found["shape"]))
+        lines["data"] = f"{shape}, {count:,} cells" + (f" ({gaps:.1%} missing)" if gaps > 0 else "")
+    else:
+        lines["data"] = f"{found['target']} by {', '.join(names)}; {count:,} rows"
+    if "order" in found:
+        lines["order"] = " – ".join(names[axis] for axis in found["order"])
+    lines["ranks"] = ", ".join(map(str, ranks))
+    if "kernels" in found:
+        lines["kernels"] = ", ".join(f"{name}: {kernel}" for name, kernel in found["kernels"].items())
+    lines["noise std"] = f"{figure(found['noise_std'])} {quantity_of(model)[1]}".strip()
+    lines["parameters"] = f"{found['n_parameters']:,}"
+    if is_array_model(model) and count >= 2 * found["n_parameters"]:
+        lines["parameters"] += f" (one for every {count // found['n_parameters']:,} cells)"
+    lines["ELBO"] = f"{found['elbo']:,.1f}" + ("" if found["converged"] else " (not converged)")
+    return lines
+
+
+def summary_html(model: Any) -> str:
+    left = 'style="text-align: left"'
+    rows = (
+        f"<tr><th {left}>{key}</th><td {left}>{escape(text)}</td></tr>"
+        for key, text in summary(model).items()
+    )
+    return f"<table><caption {left}><b>{escape(type(model).__name__)}</b></caption>{''.join(rows)}</table>"
+
+
+def figure(value: Any) -> str:
+    """A number to about three digits, a date without a needless time of day, or a label."""
+    if isinstance(value, np.datetime64):
+        return str(value.astype("datetime64[m]")).replace("T", " ").removesuffix(" 00:00")
+    if not isinstance(value, float | np.floating):
+        return str(value)
+    return f"{value:.0f}" if 100 <= abs(float(value)) < 1e7 else f"{value:.3g}"
+
+
+def _axis(model: Any, number: int) -> Mode:
+    labels = model.labels_
+    name = str(labels.dims[number]) if labels else f"dim_{number}"
+    coordinate = labels.coords.get(labels.dims[number]) if labels else None
+    if coordinate is None:
+        return Mode(number, name, name, np.arange(model.shape_[number]))
+    label = _with_units(coordinate.attrs.get("long_name", name), coordinate.attrs.get("units"))
+    return Mode(number, name, label, coordinate.to_numpy())
+
+
+def _with_units(name: str, units: str | None) -> str:
+    return f"{name} [{units}]" if units else name
+
+
+def _kernel_name(kernel: Any) -> str:
+    if isinstance(kernel, Matern):
+        return f"Matérn {2 * (kernel.nu or 0):.0f}/2"
+    return type(kernel).__name__.lower()

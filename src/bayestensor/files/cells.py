@@ -1,0 +1,110 @@
+"""A table as it lies in one file: named columns whose cells have no meaning yet."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bayestensor.files.formats import FileError, listing
+from bayestensor.foundations.typing import Array
+
+HEAD_ROWS = 300
+"""The header is looked for in this many rows."""
+
+
+@dataclass(frozen=True)
+class Cells:
+    source: str
+    names: list[str]
+    columns: list[pa.Array | pa.ChunkedArray]
+    """Text, or values of the type that a workbook or Parquet file gave them."""
+    lines: Array
+    """The number by which the user's editor knows each row."""
+    line_word: str = "line"
+    delimiter: str | None = None
+    decimal: str | None = None
+    """The decimal mark of the columns that have already been read as numbers."""
+    notes: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def where(self, row: int) -> str:
+        return f"{self.source}, {self.line_word} {self.lines[row]}"
+
+    def keep(self, rows: Array) -> "Cells":
+        if rows.all():
+            return self
+        return replace(self, columns=[column.filter(rows) for column in self.columns], lines=self.lines[rows])
+
+    def row(self, row: int) -> list[str]:
+        return [as_text(column.slice(row % len(self), 1))[0].as_py() or "" for column in self.columns]
+
+    def starts_with_words(self) -> bool:
+        """Whether the first row has no number or date, as a row of units has none but perhaps a 1."""
+        return not any(re.fullmatch(r"[-+]?\d[\d.,:/-]+", cell) for cell in self.row(0))
+
+    def has(self, name: str) -> bool:
+        return folded(name) in map(folded, self.names)
+
+    def position(self, name: str) -> int:
+        """Where the column is. Letter case and spacing count only where they tell two columns apart."""
+        found = [number for number, own in enumerate(self.names) if own == name]
+        found = found or [number for number, own in enumerate(self.names) if folded(own) == folded(name)]
+        if len(found) > 1:
+            raise FileError(f"{self.source} has {len(found)} columns named {name!r}; rename all but one")
+        if not found:
+            close = difflib.get_close_matches(name, self.names, n=1)
+            raise FileError(
+                f"{self.source} has no column {name!r}{f' (did you mean {close[0]!r}?)' if close else ''}. "
+                f"Its header has: {listing([own for own in self.names if own])}"
+            )
+        return found[0]
+
+    def without_empty_rows(self) -> "Cells":
+        empty = np.ones(len(self), dtype=bool)
+        for column in sorted(self.columns, key=is_text):
+            if empty.any():
+                empty &= is_blank(column)
+        return self.keep(~empty)
+
+
+def folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def is_text(column: pa.Array) -> bool:
+    return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
+
+
+def as_text(column: pa.Array) -> pa.Array:
+    if pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
+        return pa.array([None if cell is None else str(cell) for cell in column.to_pylist()], pa.string())
+    return pc.utf8_trim_whitespace(column if is_text(column) else column.cast(pa.string()))
+
+
+def flags(condition: pa.Array) -> Array:
+    return condition.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def is_blank(column: pa.Array) -> Array:
+    if not is_text(column) and not column.null_count:
+        return np.zeros(len(column), dtype=bool)
+    return ~flags(pc.not_equal(as_text(column), "") if is_text(column) else column.is_valid())
+
+
+def find_header(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> tuple[int, int]:
+    """The row that names the most wanted columns, and how many. Among equals, the first of the fullest."""
+    keys = set(map(folded, wanted))
+
+    def merit(number: int) -> tuple[int, int, int]:
+        names = [cell for cell in rows[number] if cell.strip()]
+        return len(keys.intersection(map(folded, names))), len(names), -number
+
+    named, _, number = max(map(merit, range(len(rows))))
+    return -number, named

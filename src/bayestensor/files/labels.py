@@ -1,0 +1,63 @@
+"""Labels of categories, and the slips of typing that would split one category in two."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from bayestensor.files.cells import folded
+from bayestensor.files.formats import FileError
+
+_FEW_LABELS = 20
+
+
+def parse_labels(text: pa.Array) -> pd.Categorical:
+    encoded = text.dictionary_encode()
+    tidy = np.array([_tidy(label) for label in encoded.dictionary.to_pylist()], dtype=object)
+    labels, codes = np.unique(tidy, return_inverse=True)
+    return pd.Categorical.from_codes(np.append(codes, -1)[encoded.indices.fill_null(-1).to_numpy()], labels)
+
+
+def refuse_doubtful_labels(labels: pd.Series, where: Callable[[int], str]) -> None:
+    """Refuse text that hardly repeats, as numbers and dates in an unknown form do, and slips of typing."""
+    counts = labels.value_counts().loc[lambda counts: counts > 0]
+    if len(counts) > max(_FEW_LABELS, 0.7 * counts.sum()):
+        row = int(np.argmax(labels.notna()))
+        raise FileError(
+            f"{where(row)}: {labels.iloc[row][:60]!r} in column {labels.name!r} is neither a number nor a "
+            "date like 2024-01-31, and the column's values hardly repeat. Rewrite them, or leave the column "
+            f"out of --modes; if they are labels, add --categorical {labels.name}"
+        )
+    commonest: dict[str, str] = {}
+    for label in counts.index:
+        twin = commonest.setdefault(_gist(label), label)
+        if twin != label:
+            raise FileError(
+                f"{where(int(np.argmax(labels == label)))}: column {labels.name!r} has {label!r} here and "
+                f"{twin!r} elsewhere. Spell them alike, or keep them apart with --categorical {labels.name}"
+            )
+
+
+def match_known(labels: pd.Series, known: Sequence[Any], verbatim: bool) -> pd.Series:
+    """Turn each label into the model's category that it spells. Unseen ones stay as they are."""
+    exact = {_tidy(str(category)): category for category in known}
+    gists = pd.Series([_gist(spelling) for spelling in exact], dtype=object)
+    alike = {} if verbatim else {gists[at]: known[at] for at in gists.drop_duplicates(keep=False).index}
+    meaning = {label: exact.get(label, alike.get(_gist(label), label)) for label in labels.cat.categories}
+    return labels.astype(object).map(meaning).astype(object)
+
+
+def _tidy(label: str) -> str:
+    """The label without the differences that nobody can see, or that a spreadsheet makes by itself."""
+    label = " ".join(unicodedata.normalize("NFC", label).replace("\0", "").split())
+    if label.lower() in ("true", "false"):
+        return label.lower()
+    return re.sub(r"^'(?=[-+=@])", "", label)
+
+
+def _gist(label: str) -> str:
+    return re.sub(r"^(\d+)\.0+$", r"\1", folded(label)).rstrip(".")

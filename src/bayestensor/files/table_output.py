@@ -1,0 +1,132 @@
+"""Writing tables. What was text stays text, also once a spreadsheet opens it."""
+
+import io
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from bayestensor.files import formats, numbers
+from bayestensor.files.cells import Cells, as_text, flags, is_blank, is_text
+from bayestensor.files.formats import FileError, suffix
+from bayestensor.files.tables import Table
+from bayestensor.foundations.atomic import atomic_path
+
+TABLE_OUTPUTS = (".csv", ".tsv", ".xlsx", *formats.PARQUET)
+
+_SHEET_ROWS = 1_048_575
+_FORMULA = r"^\s*[-+=@]"
+_SIGNED_NUMBER = r"^\s*[-+][\d.,]*([eE][-+]?\d+)?\s*$"
+_CODE_NOT_NUMBER = r"^(0\d|\d{16})"
+
+
+def input_columns(table: Table, output: Path | None) -> pd.DataFrame:
+    """The files' own columns, to stand before results.
+
+    In CSV the cells are kept as written, but for decimal commas. Typed formats get numbers and dates.
+    """
+    typed = output is not None and suffix(output) in (".xlsx", *formats.PARQUET)
+    mark = table.reading.decimal or "."
+    frames = [_frame(cells, mark if typed or mark == "," else None) for cells in table.files]
+    frame = frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True)
+    for column in table.reading.modes if typed else []:
+        if column.kind == "date" and column.name in frame:
+            frame[column.name] = table.frame[column.name]
+    return frame
+
+
+def write_table(frame: pd.DataFrame, path: Path) -> None:
+    if suffix(path) == ".xlsx" and len(frame) > _SHEET_ROWS:
+        raise FileError(f"a sheet holds {_SHEET_ROWS:,} rows, not {len(frame):,}; write .csv or .parquet")
+    with atomic_path(path) as draft:
+        if suffix(path) in formats.PARQUET:
+            _arrow(frame).to_pandas().to_parquet(draft, index=False)
+        elif suffix(path) == ".xlsx":
+            _write_workbook(_arrow(frame), draft)
+        else:
+            draft.write_bytes(csv_bytes(frame, "\t" if suffix(path) == ".tsv" else ","))
+
+
+def csv_bytes(frame: pd.DataFrame, delimiter: str = ",") -> bytes:
+    table = _arrow(frame)
+    names = _defused(pa.array(table.column_names)).to_pylist()
+    columns = [_defused(column) if is_text(column) else _plain_dates(column) for column in table.columns]
+    special = f'["\r\n{delimiter}]'
+    # Arrow quotes all text or none, and quotes around numbers would make text of them for some readers.
+    quoted = any(
+        pc.any(pc.match_substring_regex(cells, special)).as_py() for cells in columns if is_text(cells)
+    )
+    options = pyarrow.csv.WriteOptions(
+        include_header=False, delimiter=delimiter, quoting_style="needed" if quoted else "none"
+    )
+    file = io.BytesIO()
+    file.write(pd.DataFrame(columns=names).to_csv(sep=delimiter, index=False, lineterminator="\n").encode())
+    pyarrow.csv.write_csv(pa.table(columns, names), file, options)
+    return file.getvalue()
+
+
+def _frame(cells: Cells, mark: str | None) -> pd.DataFrame:
+    columns: dict[str, pa.Array] = {}
+    for name, column in zip(cells.names, cells.columns, strict=True):
+        if name or not is_blank(column).all():
+            while name in columns:
+                name += "_"
+            columns[name] = _as_numbers(column, mark) if mark and is_text(column) else column
+    return pa.table(columns).to_pandas(types_mapper=pd.ArrowDtype)
+
+
+def _as_numbers(column: pa.Array, mark: str) -> pa.Array:
+    """The column as numbers, if that loses nothing."""
+    blank = is_blank(column)
+    text = pc.if_else(blank, None, as_text(column))
+    values = numbers.parse_numbers(text, mark)
+    if (np.isnan(values) != blank).any() or flags(pc.match_substring_regex(text, _CODE_NOT_NUMBER)).any():
+        return column
+    return pa.array(values, mask=blank)
+
+
+def _arrow(frame: pd.DataFrame) -> pa.Table:
+    mixed = {name: "string" for name, dtype in frame.dtypes.items() if dtype in (object, "category")}
+    return pa.Table.from_pandas(frame.astype(mixed), preserve_index=False).replace_schema_metadata()
+
+
+def _defused(text: pa.Array) -> pa.Array:
+    """With an apostrophe before each cell that a spreadsheet would run as a formula."""
+    risky = pc.and_not(
+        pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _SIGNED_NUMBER)
+    )
+    if not pc.any(risky).as_py():
+        return text
+    return pc.if_else(risky, pc.utf8_replace_slice(text, 0, 0, "'"), text)
+
+
+def _plain_dates(column: pa.Array) -> pa.Array:
+    if not pa.types.is_timestamp(column.type):
+        return column
+    return pc.replace_substring_regex(column.cast(pa.string()), r"( 00:00:00)?(\.0+)?$", "")
+
+
+def _write_workbook(table: pa.Table, path: Path) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet("bayestensor")
+
+    def cell(value: object) -> object:
+        if getattr(value, "tzinfo", None) is not None:
+            value = str(value)
+        if not isinstance(value, str):
+            return value
+        text = WriteOnlyCell(sheet, re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f]", "", value))
+        text.data_type = "s"
+        return text
+
+    sheet.append(list(map(cell, table.column_names)))
+    for row in zip(*(column.to_pylist() for column in table.columns), strict=True):
+        sheet.append(list(map(cell, row)))
+    book.save(path)

@@ -1,0 +1,100 @@
+"""The report's figures, as SVG images inside the page."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import matplotlib.style
+from matplotlib.figure import Figure
+
+from bayestensor import plot
+from bayestensor.estimators.assessment import Assessment
+from bayestensor.estimators.description import is_array_model, modes_of
+from bayestensor.plot.arrays import slice_name, slice_of
+from bayestensor.plot.checks import draw_coverage
+from bayestensor.plot.drawing import add_panels
+
+# The browser draws the text, so every script for which it has a font is legible.
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "bayestensor",
+    "font.size": 9.5,
+    "axes.formatter.limits": (-4, 6),
+}
+
+
+@dataclass(frozen=True)
+class Picture:
+    address: str
+    caption: str
+    is_wide: bool
+
+
+def of_findings(model: Any, X: Any) -> list[Picture]:
+    modes = modes_of(model)
+    if is_array_model(model):
+        place = slice_name(modes, slice_of(model))
+        caption = f"The slice {place}." if place else "The whole array."
+        if X is not None:
+            caption += (
+                " A residual without a pattern means that only noise was removed. Grey cells are missing."
+            )
+        return [
+            _picture(caption, 2 if X is None else 4, lambda axes: plot.reconstruction(model, X, axes=axes))
+        ]
+    pictures = [
+        _side_by_side(
+            "The leading patterns along each column, with 90% bands. Only their shape has a meaning.",
+            [partial(plot.factors, model, mode.key) for mode in modes],
+        )
+    ]
+    if len(modes) > 1:
+        x, y = modes[0].key, modes[1].key
+        caption = (
+            "The prediction over the first two columns. Where its error bar is large, there is little data."
+        )
+        pictures.append(_picture(caption, 2, lambda axes: plot.surface(model, x, y, axes=axes)))
+    return pictures
+
+
+def of_fit(model: Any, X: Any, y: Any, assessment: Assessment | None) -> list[Picture]:
+    if assessment is None:
+        return []
+    which = "held-out" if assessment.held_out else "fitted"
+    caption = f"How often the intervals hold the {which} measurements; honest intervals follow the diagonal."
+    drawings: list[Callable[..., Any]] = [partial(draw_coverage, assessment)]
+    if X is not None:
+        caption = f"Left: the data against the model's predictions. Right: {caption[0].lower()}{caption[1:]}"
+        drawings.insert(0, partial(plot.predictions, model, X, y))
+    return [_side_by_side(caption, drawings)]
+
+
+def of_search(model: Any) -> list[Picture]:
+    caption = "The ELBO weighs fit against size; higher is better. It levels off as the fit converges."
+    drawings: list[Callable[..., Any]] = [partial(plot.elbo, model)]
+    if len(getattr(model, "candidates_", ())) > 1:
+        caption += " Right: the models that were compared, with the axes numbered from 0."
+        drawings.append(partial(plot.candidates, model))
+    return [_side_by_side(caption, drawings)]
+
+
+def _side_by_side(caption: str, drawings: Sequence[Callable[..., Any]]) -> Picture:
+    return _picture(
+        caption, len(drawings), lambda axes: [draw(ax=ax) for draw, ax in zip(drawings, axes, strict=True)]
+    )
+
+
+def _picture(caption: str, n_panels: int, draw: Callable[[Any], Any]) -> Picture:
+    svg = io.BytesIO()
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure = Figure()
+        draw(add_panels(figure, n_panels))
+        figure.savefig(svg, format="svg", dpi=130, metadata={"Date": None})
+    return Picture(
+        "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode(), caption, n_panels > 1
+    )

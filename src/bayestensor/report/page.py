@@ -1,0 +1,63 @@
+"""Putting words and figures on the page."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jinja2
+
+import bayestensor
+from bayestensor.estimators.assessment import Assessment, assess, measurements
+from bayestensor.estimators.description import summary
+from bayestensor.foundations.atomic import atomic_path
+from bayestensor.report import figures, wording
+
+
+@dataclass(frozen=True)
+class Study:
+    """A fitted model to report on, with its data where that is at hand: an array `X`, or rows `X, y`."""
+
+    model: Any
+    X: Any = None
+    y: Any = None
+    heading: str = ""
+    remarks: Sequence[str] = field(default_factory=list)
+    """Sentences to add to what was found."""
+
+
+def write_report(path: str | os.PathLike[str], title: str, *studies: Study) -> None:
+    """Write the page. It has no script, and asks nothing of the network."""
+    loader = jinja2.PackageLoader("bayestensor.report", "")
+    template = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True).get_template("page.html")
+    page = template.render(title=title, version=bayestensor.__version__, studies=list(map(_content, studies)))
+    with atomic_path(path) as draft:
+        draft.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _content(study: Study) -> dict[str, Any]:
+    model = study.model
+    assessment = _assessment(study)
+    return {
+        "heading": study.heading,
+        "model": type(model).__name__,
+        "summary": summary(model),
+        "notes": model.notes.get("remarks", []),
+        "sections": [
+            ("What was found", [*wording.found(model), *study.remarks], figures.of_findings(model, study.X)),
+            (
+                "How well it fits",
+                wording.fit(model, assessment),
+                figures.of_fit(model, study.X, study.y, assessment),
+            ),
+            ("How far to trust it", wording.trust(model, assessment), figures.of_search(model)),
+        ],
+    }
+
+
+def _assessment(study: Study) -> Assessment | None:
+    if "assessment" in study.model.notes:
+        return Assessment(**study.model.notes["assessment"])
+    if study.X is None:
+        return None
+    return assess(study.model, *measurements(study.model, study.X, study.y), held_out=False)

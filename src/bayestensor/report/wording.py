@@ -1,0 +1,118 @@
+"""The report's sentences."""
+
+import math
+from typing import Any
+
+from bayestensor.estimators.assessment import Assessment
+from bayestensor.estimators.description import facts, figure, is_array_model, modes_of, quantity_of
+
+_COVERAGE_TOLERANCE = 0.03
+
+
+def found(model: Any) -> list[str]:
+    about = facts(model)
+    chosen = "The data chose" if isinstance(model.ranks, str) else "You chose"
+    noise = f"The rest is taken for noise, with a standard deviation of {_amount(model, model.noise_std_)}."
+    if is_array_model(model):
+        return [_size_of_array(about), f"{_structure(about)} {chosen} these ranks. {noise}"]
+    opening = (
+        f"The model describes {about['target']} as a function of {_listed(about['modes'])}, from "
+        f"{about['n_observations']:,} rows. It is built from a few patterns along each column, drawn below."
+    )
+    return [opening, f"{_structure(about)} {chosen} that size. {noise}"]
+
+
+def fit(model: Any, assessment: Assessment | None) -> list[str]:
+    if assessment is None:
+        return ["The model's file holds no comparison with data. Name the data after the model to get one."]
+    items = f"{assessment.n:,} {_items(model)}"
+    tested = (
+        f"On {items} that were held out of a trial fit"
+        if assessment.held_out
+        else f"On {items} of the fit itself"
+    )
+    text = (
+        f"{tested}, the root mean square error is {_amount(model, assessment.rmse)} and the mean absolute "
+        f"error {_amount(model, assessment.mae)}. Always predicting the mean would be off by "
+        f"{_amount(model, assessment.spread)}"
+    )
+    if assessment.rmse >= assessment.spread:
+        return [f"{text}, so the model does no better than that."]
+    explained = math.floor(1000 * (1 - (assessment.rmse / assessment.spread) ** 2)) / 1000
+    return [f"{text}, so the model accounts for {explained:.1%} of the variance."]
+
+
+def trust(model: Any, assessment: Assessment | None) -> list[str]:
+    sentences = [] if assessment is None else [_coverage(model, assessment)]
+    if assessment is None or not assessment.held_out:
+        sentences.append(
+            f"The model has not been tested on unseen {_items(model)}, and a model always looks better on "
+            "its own data. Fit with --holdout 0.2 for such a test."
+        )
+    if is_array_model(model):
+        sentences.append(
+            "The error bars take the noise to be of one size, and independent from cell to cell. Stripes or "
+            "patches in the residual show where it is not; there the true error is larger."
+        )
+    else:
+        ranges = [
+            f"{mode.name} from {figure(mode.values[0])} to {figure(mode.values[1])}"
+            for mode in modes_of(model)
+            if mode.is_continuous
+        ]
+        covered = f"The data covers {_listed(ranges)}. " if ranges else ""
+        sentences.append(
+            f"{covered}Away from the data, predictions settle to an average and error bars widen."
+        )
+    sentences.append(
+        "The fit converged." if model.converged_ else "The fit stopped before it converged; raise --max-iter."
+    )
+    return sentences
+
+
+def _size_of_array(about: dict[str, Any]) -> str:
+    cells, observed, numbers = math.prod(about["shape"]), about["n_observations"], about["n_parameters"]
+    ratio = f", {observed // numbers:,} times fewer" if observed >= 2 * numbers else ""
+    gaps = f" It also fills in the {cells - observed:,} missing cells." if observed < cells else ""
+    shape = " × ".join(map(str, about["shape"]))
+    data = f"the {observed:,} measured cells of this {shape} array"
+    return f"The model describes {data} by {numbers:,} numbers{ratio}.{gaps}"
+
+
+def _structure(about: dict[str, Any]) -> str:
+    names, ranks = about["modes"], about["ranks"]
+    if "order" in about and ranks:
+        chain = " – ".join(names[axis] for axis in about["order"])
+        return (
+            f"It links the modes in the chain {chain}, with rank{'s' * (len(ranks) > 1)} "
+            f"{_listed(list(map(str, ranks)))}. A rank counts the independent patterns that pass from one "
+            "side of a link to the other."
+        )
+    if len(ranks) == len(names):
+        counts = _listed([f"{rank} along {name}" for name, rank in zip(names, ranks, strict=True)])
+        return f"The number of patterns, or rank, is {counts}."
+    return f"It is a sum of {max(ranks, default=1)} terms, each a product of one pattern per column."
+
+
+def _coverage(model: Any, assessment: Assessment) -> str:
+    chance = 2 * math.sqrt(0.9 * 0.1 / assessment.n)
+    if abs(assessment.coverage - 0.9) <= max(_COVERAGE_TOLERANCE, chance):
+        verdict = "That agrees with what they claim."
+    elif assessment.coverage > 0.9:
+        verdict = "For most of the data the error bars are on the cautious side."
+    else:
+        verdict = "That is too few: the error bars are too small for this data."
+    which = "held-out" if assessment.held_out else "fitted"
+    return f"The 90% intervals hold {assessment.coverage:.1%} of the {which} {_items(model)}. {verdict}"
+
+
+def _items(model: Any) -> str:
+    return "cells" if is_array_model(model) else "rows"
+
+
+def _amount(model: Any, value: float) -> str:
+    return f"{figure(float(value))} {quantity_of(model)[1]}".strip()
+
+
+def _listed(items: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
