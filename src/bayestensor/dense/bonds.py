@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayestensor.dense.chains import TrainChain
+from bayestensor.dense.linalg import graded_svd, qr
 from bayestensor.dense.shapes import degrees_of_freedom, feasible_ranks, ranks_of
 from bayestensor.dense.sweeps import cancels
 from bayestensor.foundations.cores import Cores, mirror, truncate
@@ -16,6 +17,8 @@ from bayestensor.foundations.vmf import column_costs, row_costs
 _MOST_ROUNDS = 8
 # How far above the noise edge a singular value counts in the first guess at the noise level.
 _CLEARANCE = 1.5
+# How far the largest singular value of unit noise strays above its limit for large matrices.
+_EDGE_WIDTH = 0.4
 
 
 class Reading(NamedTuple):
@@ -23,7 +26,12 @@ class Reading(NamedTuple):
     """The copy at the chosen ranks: frames, but for the last core."""
     noise_variance: float
     merits: list[Array]
-    """For each bond and component, kept or not, what it adds to the log-likelihood over what it costs."""
+    """For each bond and component, kept or not, what it adds to the log-likelihood over what it costs.
+
+    It is zero for one that noise alone would explain.
+    """
+    signals: list[Array]
+    """Likewise, its sum of squares."""
 
 
 def at_ranks(copy: TrainChain, ranks: Sequence[int]) -> tuple[list[Array], float]:
@@ -51,8 +59,9 @@ class _Chooser:
         self.sizes, self.caps, self.kept, self.precision = copy.sizes, caps, kept, 1 / variance
         self.least = math.sqrt(copy.observations.least_residual)
         self.merits: list[Array] = []
+        self.signals: list[Array] = []
 
-    def rank(self, bond: int, left_rank: int, values: Array) -> int:
+    def rank(self, bond: int, left_rank: int, right_rank: int, values: Array) -> int:
         strengths = self.precision * values**2
         next_size = self.sizes[bond + 1]
         costs = column_costs(left_rank * self.sizes[bond], strengths)
@@ -65,8 +74,15 @@ class _Chooser:
         else:
             costs += column_costs(next_size, strengths) + math.log1p(strengths[0]) / 2
         gains = np.where(values > self.least, strengths / 2, 0.0)
-        self.merits.append(gains / np.maximum(costs, 1.0))
-        return 1 + int(np.cumsum(gains - np.maximum(costs, 1.0))[: self.caps[bond]].argmax())
+        costs = np.maximum(costs, 1.0)
+        # Summed from the weak end, since the first gains may swamp the others.
+        forgone = np.cumsum((gains - costs)[self.caps[bond] - 1 : 0 : -1])[::-1]
+        rank = 1 + int(np.append(forgone, 0.0).argmin())
+        edge = math.sqrt(left_rank * self.sizes[bond] - rank) + math.sqrt(next_size * right_rank - rank)
+        visible = np.where(strengths > (edge + _EDGE_WIDTH) ** 2, gains, 0.0)
+        self.merits.append(visible / costs)
+        self.signals.append(2 * visible / self.precision)
+        return rank
 
 
 def _settle(
@@ -91,7 +107,8 @@ def _settle(
         if number and ranks == before:
             break
         overlaps = _right_overlaps(copy, cores)
-    return Reading(cores if ranks == ranks_of(cores) else at_ranks(copy, ranks)[0], variance, chooser.merits)
+    cores = cores if ranks == ranks_of(cores) else at_ranks(copy, ranks)[0]
+    return Reading(cores, variance, chooser.merits, chooser.signals)
 
 
 def _sweep(
@@ -102,9 +119,9 @@ def _sweep(
     for bond, (core, following) in enumerate(zip(copy.cores, copy.cores[1:], strict=False)):
         begun = (carried @ core.reshape(len(core), -1)).reshape(-1, core.shape[2])
         ended = (following @ overlaps[bond + 1]).reshape(len(following), -1)
-        frame, values, _ = np.linalg.svd(begun @ np.linalg.qr(ended.T, mode="r").T, full_matrices=False)
+        frame, values, _ = graded_svd(begun @ qr(ended.T)[1].T)
         if chooser is not None:
-            frame = frame[:, : chooser.rank(bond, len(carried), values)]
+            frame = frame[:, : chooser.rank(bond, len(carried), overlaps[bond + 1].shape[1], values)]
         cores.append(frame.reshape(len(carried), core.shape[1], -1))
         spectra.append(values)
         carried = frame.T @ begun
@@ -115,7 +132,7 @@ def _right_overlaps(copy: TrainChain, cores: Cores) -> list[Array]:
     """For each core of the copy, the chain after it in an orthonormal basis of the model's chain there."""
     overlaps, carried = [np.ones((1, 1))], np.ones((1, 1))
     for held, core in zip(mirror(copy.cores[1:]), mirror(cores[1:]), strict=True):
-        frame, carried = np.linalg.qr((carried @ core.reshape(len(core), -1)).reshape(-1, core.shape[2]))
+        frame, carried = qr((carried @ core.reshape(len(core), -1)).reshape(-1, core.shape[2]))
         ended = (overlaps[-1].T @ held.reshape(len(held), -1)).reshape(-1, held.shape[2])
         overlaps.append(ended.T @ frame)
     return overlaps[::-1]

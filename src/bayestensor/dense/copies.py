@@ -1,11 +1,12 @@
 """A copy of the data that is small enough to search on, and favours no chain order."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from bayestensor.dense.linalg import fixed_generator, leading_rows
+from bayestensor.dense.linalg import dithered, leading_rows
 from bayestensor.dense.observations import Observations
 from bayestensor.dense.products import Compression, Sample
 from bayestensor.dense.ranks import SMALL_CELLS
@@ -41,6 +42,13 @@ def in_memory(source: Source) -> Source:
     return Source(source.compute(Compression({}))[0])
 
 
+def laid_out(source: Source, order: Sequence[int]) -> Source:
+    """A small array copied so that `order` is its order in memory, which spares every pass that copy."""
+    if source.size > SMALL_CELLS or list(order) == sorted(order):
+        return source
+    return Source(np.ascontiguousarray(source.array.transpose(order)).transpose(np.argsort(order)))
+
+
 def search_copy(observations: Observations, source: Source) -> SearchCopy | None:
     """Each long axis projected on its leading directions, in two passes. None if no copy is small enough."""
     shape = source.shape
@@ -51,23 +59,18 @@ def search_copy(observations: Observations, source: Source) -> SearchCopy | None
         return SearchCopy(in_memory(source), {}, 0.0)
     sizes = reduced_sizes([min(size, _LARGEST_BASIS) for size in shape], SMALL_CELLS, least=2)
     axes = [axis for axis, size in enumerate(shape) if sizes[axis] < size]
-    rng = fixed_generator()
-    samples = source.compute(*(_fibres(shape, axis, sizes[axis], rng) for axis in axes))
+    samples = source.compute(*(_fibres(shape, axis, sizes[axis]) for axis in axes))
     bases = {}
     for axis, sample in zip(axes, samples, strict=True):
         fibres = np.moveaxis(sample, axis, -1).reshape(-1, shape[axis]) / observations.unit
-        bases[axis] = leading_rows(fibres, min(sizes[axis], len(fibres)))
+        bases[axis] = leading_rows(dithered(fibres, sizes[axis]), min(sizes[axis], len(fibres)))
     copy = Source(source.compute(Compression(bases))[0])
     lost = observations.energy - (copy.norm / observations.unit) ** 2
-    return SearchCopy(copy, bases, max(lost, _LEAST_LOSS * observations.energy))
+    return SearchCopy(copy, bases, lost if lost > _LEAST_LOSS * observations.energy else 0.0)
 
 
-def _fibres(shape: tuple[int, ...], axis: int, n_directions: int, rng: np.random.Generator) -> Sample:
-    """Whole fibres along `axis` through a random lattice of the other axes, a small part of the array."""
-    others = [*shape[:axis], *shape[axis + 1 :]]
-    wanted = max(_SAMPLE_CELLS // shape[axis], min(4 * n_directions, math.prod(others) // 16), 8)
-    counts = reduced_sizes(others, wanted)
-    counts.insert(axis, shape[axis])
-    return Sample(
-        [np.sort(rng.choice(size, n, replace=False)) for size, n in zip(shape, counts, strict=True)]
-    )
+def _fibres(shape: tuple[int, ...], axis: int, n_directions: int) -> Sample:
+    """Whole fibres along `axis`: enough to show that many directions, yet a small part of the array."""
+    in_all = math.prod(shape) // shape[axis]
+    count = max(_SAMPLE_CELLS // shape[axis], min(4 * n_directions, in_all // 16), 8)
+    return Sample.of_fibres(shape, [other for other in range(len(shape)) if other != axis], count)

@@ -1,5 +1,7 @@
 """Factorisations that stay accurate when the singular values span many decades."""
 
+import contextlib
+
 import numpy as np
 
 from bayestensor.foundations.typing import Array
@@ -10,18 +12,40 @@ _MOST_COLUMNS_KEPT_GRADED = 25
 _LEAST_RATIO = 1e-11
 _LARGEST_CHEAP_GRAM = 200
 _POWER_STEPS = 2
+_DITHER = 1e-6
+_LEAST_LARGE_MATRIX = 2**12
+# A QR by Cholesky loses this factor of accuracy at most, and squares the columns' lengths.
+_MOST_SKEW = 30
+_LEAST_LENGTH = 1e-100
+_SKETCH_SEED = np.random.SeedSequence(int.from_bytes(b"sketch"))
 
 
 def graded_svd(matrix: Array) -> tuple[Array, Array, Array]:
     """The thin SVD of a tall matrix whose columns fall in size, each value accurate relative to itself."""
-    left, values, right = np.linalg.svd(matrix, full_matrices=False)
+    frame, core = qr(matrix) if _is_large(matrix) else (None, matrix)
+    left, values, right = np.linalg.svd(core, full_matrices=False)
     if len(values) > _MOST_COLUMNS_KEPT_GRADED and values[-1] < _LEAST_RATIO * values[0]:
         from scipy.linalg import svd
 
-        frame, triangle = np.linalg.qr(matrix)
-        left, values, right = svd(triangle, lapack_driver="gesvd", check_finite=False)
-        left = frame @ left
-    return left, values, right
+        left, values, right = svd(core, full_matrices=False, lapack_driver="gesvd", check_finite=False)
+    return left if frame is None else frame @ left, values, right
+
+
+def qr(matrix: Array) -> tuple[Array, Array]:
+    """The thin QR factorisation. A large matrix with columns far from parallel takes two products instead."""
+    if _is_large(matrix):
+        gram = matrix.T @ matrix
+        lengths = np.sqrt(gram.diagonal())
+        with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+            triangle = np.linalg.cholesky(gram / lengths / lengths[:, None]).T
+            inverse = np.linalg.inv(triangle)
+            if np.vdot(inverse, inverse) < _MOST_SKEW * len(lengths) and lengths.min() > _LEAST_LENGTH:
+                return matrix @ (inverse / lengths[:, None]), triangle * lengths
+    return np.linalg.qr(matrix)
+
+
+def _is_large(matrix: Array) -> bool:
+    return matrix.size >= _LEAST_LARGE_MATRIX and matrix.shape[0] >= 2 * matrix.shape[1]
 
 
 def leading_rows(matrix: Array, count: int) -> Array:
@@ -41,7 +65,7 @@ def leading_rows(matrix: Array, count: int) -> Array:
 
 
 def orthonormal_rows(matrix: Array) -> Array:
-    return np.linalg.qr(matrix.T)[0].T
+    return qr(matrix.T)[0].T
 
 
 def _leading_rows_by_iteration(matrix: Array, count: int) -> Array:
@@ -51,13 +75,24 @@ def _leading_rows_by_iteration(matrix: Array, count: int) -> Array:
     rows = fixed_generator().standard_normal((width, matrix.shape[1]))
     for _ in range(_POWER_STEPS):
         image = orthonormal_rows(rows @ matrix.T)
-        rows = np.linalg.svd(image @ matrix, full_matrices=False)[2]
+        rows = graded_svd((image @ matrix).T)[0].T
     return rows[:count]
+
+
+def safe_to_square(array: Array, unit: float) -> tuple[Array, float]:
+    """The array and its unit; divided by it only if products of its cells might overflow or vanish."""
+    return (array, unit) if 1e-50 < unit < 1e50 else (array / unit, 1.0)
+
+
+def dithered(sample: Array, count: int) -> Array:
+    """A sample of rows in the engine's units, with faint noise added in place to `count` of them.
+
+    A sample can miss a feature altogether. Its spare directions are then random, and so overlap that feature.
+    """
+    sample[:count] += fixed_generator().uniform(-_DITHER, _DITHER, sample[:count].shape)
+    return sample
 
 
 def fixed_generator() -> np.random.Generator:
     """Random directions that are the same in every fit, so that a fit depends on its data alone."""
     return np.random.Generator(np.random.PCG64(_SKETCH_SEED))
-
-
-_SKETCH_SEED = np.random.SeedSequence(int.from_bytes(b"sketch"))

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayestensor.dense.blocks import grid
 from bayestensor.dense.observations import Observations
-from bayestensor.dense.shapes import feasible_ranks, reduced_sizes
+from bayestensor.dense.shapes import degrees_of_freedom, feasible_ranks, reduced_sizes
 from bayestensor.dense.sweeps import Fit
 from bayestensor.foundations import cores as algebra
 from bayestensor.foundations.cores import Cores
@@ -58,7 +58,7 @@ class VariationalPosterior:
     noise in each direction in which the train can move. With Lₘ and Rₘ the orthonormal bases left and right of
     bond m, a cell's variance is `spread`² Σₘ (‖Lₘ₋₁‖² − ‖Lₘ‖²) ‖Rₘ‖², where the last term has no Lₘ.
 
-    `spread` is the noise of one observation: `noise_std`, unless the cells are not the observations.
+    `spread` is the noise of one observation, widened to cover components too faint to be given a rank.
     """
 
     def __init__(self, mean: Train, noise_std: float, spread: float) -> None:
@@ -69,7 +69,9 @@ class VariationalPosterior:
         """A fit in the data's units."""
         cores = [np.ascontiguousarray(core) for core in (*fit.cores[:-1], fit.cores[-1] * observations.unit)]
         noise = math.sqrt(fit.noise_variance)
-        return cls(Train(cores, order), noise * observations.cell_unit, noise * observations.unit)
+        directions = degrees_of_freedom([core.shape[1] for core in cores], fit.ranks)
+        spread = math.sqrt(fit.noise_variance + fit.omitted / directions)
+        return cls(Train(cores, order), noise * observations.cell_unit, spread * observations.unit)
 
     def state(self) -> dict[str, Any]:
         return {"mean": self.mean, "noise_std": self.noise_std, "spread": self.spread}
@@ -111,7 +113,7 @@ class VariationalPosterior:
         return result
 
     def draws(self, count: int, rng: np.random.Generator) -> list[Train]:
-        """Each frame moves out of its own span by its von Mises-Fisher variance f/z; the last core is Gaussian."""
+        """Each frame moves out of its span by its von Mises-Fisher variance f/z; the last core freely."""
         left, values, _ = self._frames
         drawn = []
         for core, singular in zip(left, values, strict=False):

@@ -122,25 +122,36 @@ class Compression(Product):
 
 @dataclass(frozen=True)
 class Sample(Product):
-    """The cells at a rising list of positions along each axis."""
+    """The cells on a regular lattice: every `steps[axis]`-th along each axis, from the middle of the first."""
 
-    positions: Sequence[Array]
+    steps: Sequence[int]
+
+    @classmethod
+    def of_fibres(cls, shape: Sequence[int], thinned: Sequence[int], count: int) -> "Sample":
+        """At least `count` positions over the `thinned` axes if they have that many, thinning the first most."""
+        sizes, steps = [shape[axis] for axis in thinned], [1] * len(shape)
+        surplus = math.prod(sizes) / count
+        for done, (axis, size) in enumerate(zip(thinned, sizes, strict=True)):
+            even = math.ceil(max(surplus, 1) ** (1 / (len(sizes) - done)))
+            steps[axis] = max(1, min(even, size, int(size // math.ceil(size / surplus))))
+            surplus *= len(range(steps[axis] // 2, size, steps[axis])) / size
+        return cls(steps)
 
     def shape(self, data_shape: Sequence[int]) -> tuple[int, ...]:
-        return tuple(map(len, self.positions))
+        return tuple(part.stop for part in self.place(tuple(slice(0, size) for size in data_shape)))
 
     def place(self, where: Where) -> tuple[Any, ...]:
-        ends = (
-            chosen.searchsorted([at.start, at.stop]) for chosen, at in zip(self.positions, where, strict=True)
+        return tuple(
+            slice(len(range(step // 2, at.start, step)), len(range(step // 2, at.stop, step)))
+            for step, at in zip(self.steps, where, strict=True)
         )
-        return tuple(slice(int(start), int(stop)) for start, stop in ends)
 
     def share(self, block: Any, where: Where) -> Array:
-        parts = zip(self.positions, self.place(where), where, strict=True)
-        local = [chosen[place] - at.start for chosen, place, at in parts]
-        xp = blocks.namespace(block)
-        key = tuple(xp.asarray(positions, device=block.device) for positions in np.ix_(*local))
-        return blocks.to_host(blocks.floating(block[key]))
+        key = tuple(
+            slice(min((step // 2 - at.start) % step, size), size, step)
+            for step, at, size in zip(self.steps, where, block.shape, strict=True)
+        )
+        return np.array(blocks.to_host(block[key]), dtype=np.float64)
 
 
 def _half_on(block: Any, where: Where, cores: Cores, axes: Sequence[int]) -> tuple[list[int], Array]:

@@ -8,10 +8,15 @@ import numpy as np
 
 from bayestensor.dense.bonds import Reading, at_ranks, read_ranks
 from bayestensor.dense.chains import ArrayChain, Chain, TrainChain
-from bayestensor.dense.linalg import fixed_generator
-from bayestensor.dense.shapes import count_parameters, feasible_ranks, ranks_of, uniform_ranks
-from bayestensor.dense.survey import survey
-from bayestensor.dense.sweeps import Fit, converge, start_from
+from bayestensor.dense.shapes import (
+    count_parameters,
+    degrees_of_freedom,
+    feasible_ranks,
+    ranks_of,
+    uniform_ranks,
+)
+from bayestensor.dense.survey import split_directly, survey
+from bayestensor.dense.sweeps import Fit, cancels, converge, start_from
 from bayestensor.foundations.cores import Cores
 from bayestensor.foundations.typing import Report
 
@@ -28,6 +33,10 @@ _MOST_TRIALS = 40
 _TRIAL_SWEEPS = 15
 # The closed form for a component's merit is rough: between these values the ELBO itself decides.
 _DOUBTFUL = (0.6, 1.2)
+# A column of a frame has unit length; its mean, where the data says nothing about it, has none.
+_ALIVE = 0.1
+# Where omitted components show above the noise, others hide below it. See the table tensor_train_coverage.
+_UNSEEN = 1.5
 
 
 @dataclass(frozen=True)
@@ -41,9 +50,16 @@ class Settings:
 
 
 def fit_given_ranks(chain: Chain, ranks: Sequence[int], settings: Settings, start: Cores | None) -> Fit:
+    observations = chain.observations
+    if isinstance(chain, ArrayChain) and _is_small(chain) and start is None and settings.rng is None:
+        cores = split_directly(chain, ranks)
+        residual = observations.energy - float(np.vdot(cores[-1], cores[-1]))
+        used = degrees_of_freedom(chain.sizes, ranks)
+        if not cancels(observations, residual, used):
+            return _finish(chain, start_from(cores, observations.noise_variance(residual, used)), settings)
     if isinstance(chain, ArrayChain):
         widths = ranks if settings.rng else feasible_ranks(chain.shape, _with_spare(ranks))
-        copy = survey(chain, widths, _generator(settings), start=start, rank=ranks[chain.cut - 1])
+        copy = survey(chain, widths, start=start, rng=settings.rng, rank=ranks[chain.cut - 1])
     else:
         assert isinstance(chain, TrainChain)
         copy = chain
@@ -68,7 +84,25 @@ def fit_best_ranks(chain: Chain, settings: Settings, start: Cores | None) -> Fit
         if unknowable:
             return fit._replace(capped=_capped(reading, fit, caps))
     fit = _try_neighbours(_arena(chain, copy), copy, reading, fit, caps, settings)
-    return _finish(chain, fit, settings)._replace(capped=_capped(reading, fit, caps))
+    fit = _without_dead(_arena(chain, copy), copy, fit, settings)
+    capped = _capped(reading, fit, caps)
+    seen = sum(signals[rank:].sum() for signals, rank in zip(reading.signals, fit.ranks, strict=True))
+    return _finish(chain, fit, settings)._replace(
+        capped=capped, omitted=0.0 if capped else _UNSEEN * float(seen)
+    )
+
+
+def _without_dead(arena: Chain, copy: TrainChain, fit: Fit, settings: Settings) -> Fit:
+    """Drop the components whose means have shrunk to nothing. They cost nothing, so the ELBO keeps them."""
+    alive = [int(np.count_nonzero(np.square(core).sum(axis=(0, 1)) > _ALIVE)) for core in fit.cores[:-1]]
+    ranks = feasible_ranks(copy.shape, alive if min(alive) else [1] * len(alive))
+    return fit if ranks == fit.ranks else _trial(arena, copy, ranks, settings)
+
+
+def _trial(arena: Chain, copy: TrainChain, ranks: Sequence[int], settings: Settings) -> Fit:
+    settings.report(f"order {arena.order}, trying ranks {ranks}")
+    start = start_from(*at_ranks(copy, ranks))
+    return converge(arena, start, settings.tol, min(_TRIAL_SWEEPS, settings.max_iter))
 
 
 def _capped(reading: Reading, fit: Fit, caps: Sequence[int]) -> bool:
@@ -90,14 +124,13 @@ def _read_array(
     chain: ArrayChain, caps: Sequence[int], settings: Settings, start: Cores | None
 ) -> tuple[TrainChain, Reading, Fit]:
     """Widen the copy until it has room to spare at every bond."""
-    small, full = chain.source.size <= SMALL_CELLS, uniform_ranks(chain.shape)
+    small, full = _is_small(chain), uniform_ranks(chain.shape)
     limits = feasible_ranks(chain.shape, _with_spare(caps))
     widths = _clipped(chain, _first_widths(chain, start), limits)
-    rng, refined = _generator(settings), False
+    refined = False
     while True:
         settings.report(f"order {chain.order}, compressing to ranks {widths}")
-        passes = 1 if widths == full else 4 if small else 2
-        copy = survey(chain, widths, rng, start=start, least_passes=passes)
+        copy = survey(chain, widths, start=start, rng=settings.rng, least_passes=3 if small else 2)
         reading, fit = _best_reading(_arena(chain, copy), read_ranks(copy, caps), settings)
         start, roomy = reading.cores, _with_spare(fit.ranks)
         wanted = [2 * width if rank > width else width for rank, width in zip(roomy, widths, strict=True)]
@@ -112,7 +145,7 @@ def _read_array(
 
 def _first_widths(chain: ArrayChain, start: Cores | None) -> Sequence[int]:
     full = uniform_ranks(chain.shape)
-    if chain.source.size <= SMALL_CELLS and max(full) <= _WIDEST_EXACT_COPY:
+    if _is_small(chain) and max(full) <= _WIDEST_EXACT_COPY:
         return full
     longer_side = max(math.prod(chain.shape[: chain.cut]), math.prod(chain.shape[chain.cut :]))
     usual = min(_FIRST_WIDTH, _PROJECTION_NUMBERS // longer_side)
@@ -137,9 +170,7 @@ def _try_neighbours(
             if not 1 <= ranks[bond] <= caps[bond] or feasible_ranks(copy.shape, ranks) != ranks:
                 break
             trials -= 1
-            settings.report(f"order {arena.order}, trying ranks {ranks}")
-            start = start_from(*at_ranks(copy, ranks))
-            trial = converge(arena, start, settings.tol, min(_TRIAL_SWEEPS, settings.max_iter))
+            trial = _trial(arena, copy, ranks, settings)
             if trial.elbo <= fit.elbo:
                 break
             fit = trial
@@ -156,7 +187,7 @@ def _doubtful_moves(reading: Reading, ranks: Sequence[int]) -> list[tuple[int, i
 
 def _finish(chain: Chain, fit: Fit, settings: Settings) -> Fit:
     """Sweep on the data itself. The sweeps that came before count towards `max_iter`, but for one."""
-    if fit.converged and not (isinstance(chain, ArrayChain) and chain.source.size > SMALL_CELLS):
+    if fit.converged and (isinstance(chain, TrainChain) or _is_small(chain)):
         return fit
     fit = fit._replace(history=fit.history[-1:])
     return converge(chain, fit, settings.tol, settings.max_iter, settings.report)
@@ -164,7 +195,11 @@ def _finish(chain: Chain, fit: Fit, settings: Settings) -> Fit:
 
 def _arena(chain: Chain, copy: TrainChain) -> Chain:
     """Where models are compared: on the data if it is small, otherwise on the copy."""
-    return chain if isinstance(chain, ArrayChain) and chain.source.size <= SMALL_CELLS else copy
+    return chain if _is_small(chain) else copy
+
+
+def _is_small(chain: Chain) -> bool:
+    return isinstance(chain, ArrayChain) and chain.source.size <= SMALL_CELLS
 
 
 def _with_spare(ranks: Sequence[int]) -> list[int]:
@@ -177,7 +212,3 @@ def _clipped(chain: Chain, widths: Sequence[int], limits: Sequence[int]) -> tupl
 
 def _work(chain: Chain, ranks: Sequence[int]) -> int:
     return count_parameters(chain.shape, ranks) * max(ranks)
-
-
-def _generator(settings: Settings) -> np.random.Generator:
-    return settings.rng or fixed_generator()

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayestensor.dense.bonds import at_ranks
 from bayestensor.dense.chains import ArrayChain, Chain, TrainChain
-from bayestensor.dense.copies import SearchCopy, in_memory, search_copy
+from bayestensor.dense.copies import SearchCopy, in_memory, laid_out, search_copy
 from bayestensor.dense.observations import Observations
 from bayestensor.dense.ranks import SMALL_CELLS, Settings, fit_best_ranks, fit_given_ranks
 from bayestensor.dense.reorder import reordered
@@ -28,7 +28,7 @@ _ORDERS_FITTED = 3
 # An order with this many times the parameters of the best is fitted at limited ranks only.
 _OUT_OF_REACH = 2.0
 _SEARCH_RANK = 64
-# An order and its mirror tie if their ELBOs differ by less than this fraction of the model's complexity.
+# Two orders tie if their ELBOs differ by less than this fraction of the model's complexity.
 _NEAR_TIE = 0.05
 _LARGEST_SEARCHED_TRAIN = 2**16
 
@@ -61,7 +61,7 @@ def choose(
     def along(order: Order) -> Chain:
         if isinstance(data, Train):
             return TrainChain.of(observations, order, data)
-        return ArrayChain(observations, order, data)
+        return ArrayChain(observations, order, laid_out(data, order))
 
     given = tuple(range(len(data.shape)))
     copy = None
@@ -88,38 +88,70 @@ def _search(
     settings: Settings,
 ) -> Choice:
     """Let the spectra propose a few orders, and the ELBO on the copy decide among them."""
-
-    def on_copy(order: Order) -> Chain:
-        return ArrayChain(observations, order, copy.source, copy.lost) if copy.bases else along(order)
-
     settings.report("comparing the spectra of the unfoldings")
-    bond_ranks = BondRanks(copy.source.array, observations.unit, observations.known_variance)
+    bond_ranks = BondRanks(copy.source.array, observations)
     # The first round finds the noise level, at which the second weighs every bond.
     for _ in range(2):
         proposals = propose_orders(observations.shape, bond_ranks, _ORDERS_FITTED)
-    candidates: list[Candidate] = []
+    lost = copy.lost or bond_ranks.noise_variance * (observations.data.size - copy.source.size)
+
+    def on_copy(order: Order) -> Chain:
+        if not copy.bases:
+            return along(order)
+        return ArrayChain(observations, order, laid_out(copy.source, order), lost)
+
     if isinstance(ranks, tuple):
-        for order in _able_to_hold(observations.shape, ranks, [order for _, order in proposals]):
-            chain = on_copy(order)
-            candidates.append(Candidate(order, _fit(chain, feasible_ranks(chain.shape, ranks), settings)))
+        chains = map(on_copy, _able_to_hold(observations.shape, ranks, [order for _, order in proposals]))
+        fits = [Candidate(c.order, _fit(c, feasible_ranks(c.shape, ranks), settings)) for c in chains]
+        candidates = _ranked(fits)
     else:
-        for size, order in proposals:
-            far = candidates and size > _OUT_OF_REACH * proposals[0][0]
-            limit = min(2 * max(candidates[0].fit.ranks) if far else _SEARCH_RANK, _SEARCH_RANK)
-            limited = replace(settings, max_rank=min(limit, settings.max_rank or limit))
-            candidates.append(Candidate(order, _fit(on_copy(order), ranks, limited)))
-    candidates.sort(key=lambda candidate: -candidate.fit.elbo)
-    if not isinstance(ranks, tuple):
-        mirrored = _mirrored(on_copy(candidates[0].order[::-1]), candidates[0].fit, settings)
-        if mirrored.elbo - candidates[0].fit.elbo > _NEAR_TIE * mirrored.complexity:
-            order = candidates[0].order[::-1]
-            limited = replace(settings, max_rank=min(_SEARCH_RANK, settings.max_rank or _SEARCH_RANK))
-            refitted = _fit(on_copy(order), ranks, limited, mirrored.cores)
-            candidates.insert(0, Candidate(order, max(refitted, mirrored, key=lambda fit: fit.elbo)))
+        candidates = _compare(proposals, on_copy, ranks, settings)
     order, fit = candidates[0]
-    if copy.bases or fit.capped:
+    if copy.bases or (fit.capped and max(fit.ranks) != settings.max_rank):
         candidates[0] = Candidate(order, _fit(along(order), ranks, settings, copy.lifted(fit.cores, order)))
     return Choice(along(order), candidates)
+
+
+def _compare(
+    proposals: list[tuple[float, Order]],
+    along: Callable[[Order], Chain],
+    rank: int | None,
+    settings: Settings,
+) -> list[Candidate]:
+    """Fit the proposed orders, the given one and the best one's mirror, at ranks that keep this quick."""
+
+    def fitted(order: Order, limit: int, start: Cores | None = None) -> Candidate:
+        limited = replace(settings, max_rank=min(limit, _SEARCH_RANK, settings.max_rank or limit))
+        return Candidate(order, _fit(along(order), rank, limited, start))
+
+    reach = _OUT_OF_REACH * proposals[0][0]
+    candidates = [fitted(order, _SEARCH_RANK) for size, order in proposals if size <= reach]
+    others = {order for _, order in proposals} | {tuple(sorted(proposals[0][1]))}
+    limit = 2 * max(candidates[0].fit.ranks)
+    candidates += [fitted(order, limit) for order in sorted(others - {order for order, _ in candidates})]
+    candidates = _ranked(candidates)
+    order, best = candidates[0]
+    mirrored = Candidate(order[::-1], _mirrored(along(order[::-1]), best, settings))
+    if mirrored.fit.elbo > best.elbo and not _nearly_tied(mirrored.fit, best):
+        refitted = fitted(mirrored.order, _SEARCH_RANK, mirrored.fit.cores)
+        candidates.insert(0, max(refitted, mirrored, key=lambda candidate: candidate.fit.elbo))
+    return candidates
+
+
+def _ranked(candidates: list[Candidate]) -> list[Candidate]:
+    """Best first. Of orders that spell the best model in different ways, the lowest stands for those above it."""
+    candidates = sorted(candidates, key=lambda candidate: -candidate.fit.elbo)
+    best = candidates[0].fit
+    same = [
+        (order, place)
+        for place, (order, fit) in enumerate(candidates)
+        if best.ranks in (fit.ranks, fit.ranks[::-1]) and _nearly_tied(best, fit)
+    ]
+    return candidates[min(same)[1] :]
+
+
+def _nearly_tied(better: Fit, worse: Fit) -> bool:
+    return better.elbo - worse.elbo <= _NEAR_TIE * abs(better.complexity) + 1
 
 
 def _fit(chain: Chain, ranks: Ranks, settings: Settings, start: Cores | None = None) -> Fit:

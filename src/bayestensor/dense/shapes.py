@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 from bayestensor.foundations.cores import Cores
 
+_LONG_SIDE = 2**19
+
 
 def ranks_of(cores: Cores) -> tuple[int, ...]:
     return tuple(core.shape[2] for core in cores[:-1])
@@ -40,12 +42,14 @@ def middle_cut(sizes: Sequence[int]) -> int:
     """How many modes lie left of the bond whose unfolding is nearest to square."""
     total = math.prod(sizes)
     sides = [max(left, total // left) for left in itertools.accumulate(sizes[:-1], int.__mul__)]
-    # Of two equal cuts the later suits data that is stored in slabs along its first axis.
+    # Of two equal cuts the earlier is quicker in memory; the later suits slabs along the first axis.
+    if min(sides) <= _LONG_SIDE:
+        return 1 + sides.index(min(sides))
     return len(sides) - sides[::-1].index(min(sides))
 
 
 def reduced_sizes(sizes: Sequence[int], max_cells: int, least: int = 1) -> list[int]:
-    """Sizes as even as can be, none above its own nor below `least`, with at most `max_cells` cells if possible."""
+    """Sizes as even as can be, between `least` and their own, with at most `max_cells` cells if possible."""
     reduced, room = list(sizes), max_cells
     for done, axis in enumerate(sorted(range(len(sizes)), key=sizes.__getitem__)):
         share = int(room ** (1 / (len(sizes) - done)) + 1e-9)

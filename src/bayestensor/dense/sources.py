@@ -50,7 +50,7 @@ class Source:
         return self._norm
 
     def compute(self, *products: Product) -> list[Array]:
-        """The products, in one pass over the data. The first pass also finds the norm and checks the cells."""
+        """The products, in one pass over the data. The first also finds the norm and checks the cells."""
         self.passes += 1
         if self._norm is not None:
             return self._totals(products)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestensor.dense.linalg import fixed_generator
+from bayestensor.dense.linalg import fixed_generator, safe_to_square
+from bayestensor.dense.observations import Observations
 from bayestensor.foundations.orders import count_ranks_asked
 from bayestensor.foundations.typing import Array
 
@@ -13,7 +14,7 @@ from bayestensor.foundations.typing import Array
 _SEARCH_WORK = 11 * 10**9
 _SEARCH_CELLS = 3 * 10**7
 _EIGENVALUE_WORK = 16
-_LEAST_VARIANCE = 1e-13
+_LEAST_GRAM_RATIO = 1e-13
 
 
 class _Spectrum(NamedTuple):
@@ -25,21 +26,23 @@ class _Spectrum(NamedTuple):
 class BondRanks:
     """Estimates for a C-ordered array, all at one noise level: the lowest that any spectrum has shown."""
 
-    def __init__(self, array: Array, unit: float, known_variance: float | None) -> None:
-        self._array, self._unit, self._known = array, unit, known_variance
+    def __init__(self, array: Array, observations: Observations) -> None:
+        self._array, self._unit, self._known = array, observations.unit, observations.known_variance
+        self._least = observations.resolution**2
         self._spectra: dict[frozenset[int], _Spectrum] = {}
         self._rng = fixed_generator()
-        self._variance = math.inf
+        self.noise_variance = math.inf
 
     def __call__(self, left: frozenset[int]) -> float:
-        """The count of values above the noise or, where many hide below it, the rank that their spread implies."""
+        """How many values stand above the noise or, if many hide below it, the rank their spread implies."""
         if left not in self._spectra:
             self._spectra[left] = self._spectrum(left)
-            self._variance = min(self._variance, _noise_variance(self._spectra[left]))
+            self.noise_variance = min(self.noise_variance, _noise_variance(self._spectra[left]))
         values, n_columns = self._spectra[left]
-        variance = max(self._known or self._variance, _LEAST_VARIANCE * values[0] / n_columns)
+        variance = self._known or self.noise_variance
         n_rows, total = len(values), float(values.sum())
-        counted = max(1, int(np.count_nonzero(values > _edge(n_rows, n_columns) * variance)))
+        threshold = max(_edge(n_rows, n_columns) * variance, self._least * n_rows * n_columns)
+        counted = max(1, int(np.count_nonzero(values > threshold)))
         signal = total - variance * n_rows * n_columns
         if signal <= 0:
             return counted
@@ -65,10 +68,11 @@ class BondRanks:
             matrix = array.reshape(-1).take(
                 self._offsets(rows, n_rows)[:, None] + self._offsets(columns, n_columns)
             )
-        if not 1e-100 < self._unit < 1e100:
-            matrix = matrix / self._unit
-            return _Spectrum(np.linalg.eigvalsh(matrix @ matrix.T)[::-1], n_columns)
-        return _Spectrum(np.linalg.eigvalsh(matrix @ matrix.T)[::-1] / self._unit**2, n_columns)
+        matrix, unit = safe_to_square(matrix, self._unit)
+        values = np.linalg.eigvalsh(matrix @ matrix.T)[::-1]
+        if values[len(values) // 2] < _LEAST_GRAM_RATIO * values[0]:
+            values = np.linalg.svd(matrix.T, compute_uv=False) ** 2
+        return _Spectrum(values / unit**2, n_columns)
 
     def _offsets(self, axes: list[int], count: int) -> Array:
         """Where in the flat array `count` random positions along these axes lie."""
@@ -95,7 +99,6 @@ def _noise_variance(spectrum: _Spectrum) -> float:
     """The mean square beyond the fewest leading values, up to half, after which none stands out."""
     values, n_columns = spectrum
     removed = np.arange(len(values) // 2 + 1)
-    tails = np.cumsum(values[::-1])[::-1][removed] / ((len(values) - removed) * (n_columns - removed))
-    variances = np.maximum(tails, _LEAST_VARIANCE * values[0] / n_columns)
+    variances = np.cumsum(values[::-1])[::-1][removed] / ((len(values) - removed) * (n_columns - removed))
     level = values[removed] <= _edge(len(values), n_columns) * variances
     return float(variances[level.argmax() if level.any() else -1])

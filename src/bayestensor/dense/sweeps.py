@@ -1,7 +1,7 @@
 """Coordinate ascent on the ELBO of the probabilistic tensor train (Hinrich and Mørup, 2019).
 
-The array is U₁ U₂ … U₍ₘ₋₁₎ S Vᵀ plus white noise of precision τ. Each Uₘ and V is a frame with a uniform prior
-and a matrix von Mises-Fisher posterior; the weights S are positive normal with precision λ.
+The array is U₁ U₂ … U₍ₘ₋₁₎ S Vᵀ plus white noise of precision τ. Each Uₘ and V is a frame with a uniform
+prior and a matrix von Mises-Fisher posterior; the weights S are positive normal with precision λ.
 """
 
 import math
@@ -41,6 +41,8 @@ class Fit(NamedTuple):
     converged: bool = False
     capped: bool = False
     """Whether the ELBO would rise with a rank above its limit."""
+    omitted: float = 0.0
+    """The estimated sum of squares of components that are too faint to pay for a rank."""
 
     @property
     def elbo(self) -> float:
@@ -132,10 +134,12 @@ def cancels(observations: Observations, residual: float, n_parameters: int) -> b
 def _noise_update(observations: Observations, residual: float) -> tuple[float, float]:
     """1/⟨τ⟩, and the expected log-likelihood less the divergence of τ from its prior."""
     count, known = observations.count, observations.known_variance
+    # A smaller residual is rounding, and must not decide between models.
+    residual = max(residual, observations.least_residual)
     if known is not None:
         return known, -(count * (LOG_TWO_PI + math.log(known)) + residual / known) / 2
     prior = noise_prior(observations)
-    precision = prior.given(count, max(residual, 0.0))
+    precision = prior.given(count, residual)
     log_likelihood = (count * (precision.mean_log - LOG_TWO_PI) - precision.mean * residual) / 2
     return 1 / precision.mean, log_likelihood - precision.divergence(prior)
 

@@ -25,8 +25,8 @@ def warn_of_ranks(fit: Fit, observations: Observations, max_rank: int | None) ->
         message = f"max_rank={max_rank} binds: the data supports higher ranks than {fit.ranks}. Raise it."
     elif fit.capped:
         message = (
-            f"The array is not low-rank: the ranks reached {fit.ranks}, the limit that keeps a fit of this shape "
-            "quick, and the rest counts as noise. Set max_rank to allow more, or noise_ratio to ask for less."
+            f"The array is not low-rank: the ranks reached {fit.ranks}, the limit that keeps a fit of this "
+            "shape quick, and the rest counts as noise. Set max_rank to allow more, or noise_ratio for less."
         )
     elif noisy and _is_level(fit, sizes):
         message = (
