@@ -64,6 +64,9 @@ class Table(ABC):
         """The floor on a table's noise lies above what cancels."""
         return squares
 
+    def readings_by_site(self, mode: int) -> Array:
+        return self.total(partial(_readings_by_site, mode), mode)[0][:, 0]
+
     def holding_out(self, fold: int | None) -> tuple[Self, float]:
         """The table that a fit sees without one fold, or whole, and how many readings that is."""
         table, (count,) = self.revised(partial(_holding_out, fold))
@@ -120,3 +123,7 @@ def _site_sums(moments: Moments, mode: int, block: Observed) -> Sums:
 def _holding_out(fold: int | None, block: Observed) -> tuple[Observed, Sums]:
     block = block.holding_out(fold)
     return block, (block.weight.sum(),)
+
+
+def _readings_by_site(mode: int, block: Observed) -> Sums:
+    return (np.bincount(block.index[mode], block.copies)[:, None],)

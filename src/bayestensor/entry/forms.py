@@ -6,6 +6,7 @@ both moments; `lift` and `lower` translate between packed moments and the layout
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from math import prod
@@ -46,6 +47,10 @@ class Form(ABC):
     @abstractmethod
     def work(self) -> int:
         """About how many multiplications an entry costs."""
+
+    @abstractmethod
+    def useful_ranks(self, n_sites: Sequence[int]) -> tuple[int, ...]:
+        """These ranks, cut to what modes with so many sites can use."""
 
     def shape(self, axes: tuple[int | None, ...]) -> tuple[int, ...]:
         return tuple(1 if axis is None else self.ranks[axis] for axis in axes)
@@ -106,6 +111,10 @@ class Tucker(Form):
     def work(self) -> int:
         return prod(sorted(map(packed.packed_size, self.ranks))[:-1])
 
+    def useful_ranks(self, n_sites: Sequence[int]) -> tuple[int, ...]:
+        ranks = list(map(min, self.ranks, n_sites))
+        return tuple(min(rank, prod(ranks) // rank) for rank in ranks)
+
     def partial(self, factors: list[Rows], core: Array, mode: int, bins: Bins) -> Array:
         n_sites = [bins.size if k == mode else len(factor.table) for k, factor in enumerate(factors)]
         pivot, others = _choose_pivot(core.shape, n_sites, len(bins.at))
@@ -156,6 +165,9 @@ class CP(Form):
     def work(self) -> int:
         return self.n_modes * packed.packed_size(self.ranks[0])
 
+    def useful_ranks(self, n_sites: Sequence[int]) -> tuple[int, ...]:
+        return (min(self.ranks[0], prod(n_sites) // max(n_sites)),)
+
     def partial(self, factors: list[Rows], core: Array, mode: int, bins: Bins) -> Array:
         return rows.elementwise(factors[:mode] + factors[mode + 1 :], len(core), bins).table * core
 
@@ -164,11 +176,19 @@ class CP(Form):
         return rows.elementwise(factors, factors[0].table.shape[1], together).table[0]
 
 
+@dataclass(frozen=True)
 class TensorTrain(Form):
     """f = w G¹ G² …, with a rank for each bond. Component (a, b) of a matrix G is column a·r_right + b."""
 
+    order: tuple[int, ...] = ()
+    """The modes along the chain; by default, as they are numbered."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "order", self.order or tuple(range(self.n_modes)))
+
     def rank_axes(self, mode: int) -> tuple[int | None, ...]:
-        return (mode - 1 if mode > 0 else None, mode if mode < self.n_modes - 1 else None)
+        place = self.order.index(mode)
+        return (place - 1 if place > 0 else None, place if place < self.n_modes - 1 else None)
 
     @property
     def core_axes(self) -> tuple[int | None, ...]:
@@ -177,13 +197,22 @@ class TensorTrain(Form):
     def work(self) -> int:
         return sum(prod(map(packed.packed_size, self.shape(self.rank_axes(k)))) for k in range(self.n_modes))
 
+    def useful_ranks(self, n_sites: Sequence[int]) -> tuple[int, ...]:
+        ranks, n_sites = [1, *self.ranks, 1], [n_sites[mode] for mode in self.order]
+        for bond in range(1, self.n_modes):
+            ranks[bond] = min(ranks[bond], ranks[bond - 1] * n_sites[bond - 1])
+        for bond in range(self.n_modes - 1, 0, -1):
+            ranks[bond] = min(ranks[bond], ranks[bond + 1] * n_sites[bond])
+        return tuple(ranks[1:-1])
+
     def partial(self, factors: list[Rows], core: Array, mode: int, bins: Bins) -> Array:
-        each = rows.separately(len(bins.at))
+        each, place = rows.separately(len(bins.at)), self.order.index(mode)
+        chain = [factors[k] for k in self.order]
         left, right = rows.constant(core, len(bins.at)), rows.constant(np.ones(1), len(bins.at))
-        for table, at in factors[:mode]:
+        for table, at in chain[:place]:
             transposed = table.reshape(len(table), left.table.shape[1], -1).mT.copy()
             left = rows.applied(Rows(transposed, at), left, each)
-        for factor in factors[:mode:-1]:
+        for factor in chain[:place:-1]:
             right = rows.applied(factor, right, each)
         return rows.outer(left, right, bins).table
 
@@ -193,8 +222,8 @@ class TensorTrain(Form):
     def values(self, factors: list[Rows], core: Array) -> Array:
         each = rows.separately(len(factors[0].at))
         right = rows.constant(core, len(each.at))
-        for factor in factors[::-1]:
-            right = rows.applied(factor, right, each)
+        for mode in self.order[::-1]:
+            right = rows.applied(factors[mode], right, each)
         return right.table[:, 0]
 
     def lift(self, mode: int, second: Array) -> Array:

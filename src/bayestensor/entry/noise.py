@@ -44,6 +44,11 @@ class Noise:
         return self.wild_share == 0 and self.profile is None
 
     @property
+    def variance(self) -> float:
+        """Over tame and wild readings."""
+        return (1 + self.wild_share * (1 / _WILD_PRECISION - 1)) / self.precision
+
+    @property
     def relative_precision(self) -> Array | None:
         """E[exp(g)] at each site."""
         return None if self.profile is None else _mean_exponential(self.profile)
@@ -62,7 +67,7 @@ def reweighed(noise: Noise, table: Table, moments: Moments) -> tuple[Noise, Tabl
     """Update each reading's chance of being wild, then the rest. Wild readings stand only if they raise the bound."""
     share = noise.wild_share or _TRIAL_WILD_SHARE
     # On trial, the precision of the tame readings is that which keeps the variance.
-    precision = noise.precision * (1 if noise.wild_share else 1 + share * (1 / _WILD_PRECISION - 1))
+    precision = noise.precision * replace(noise, wild_share=share).variance / noise.variance
     weighed, (sums,) = table.revised(partial(_weigh, moments, precision, share), noise.mode)
     counts, squares, trusted_squares, wild, entropy = sums.T
 

@@ -17,13 +17,15 @@ from bayestensor.foundations.typing import Array
 
 
 def started(form: Form, priors: list[Prior], noise: Noise, entries: Entries, rng: np.random.Generator) -> Fit:
-    """A fit of rank 1 with constant factors, grown to the form's ranks. The priors have one component."""
-    ones = [np.ones((len(prior.coordinates), 1)) for prior in priors]
-    parts = [factors.start(prior, one, one) for prior, one in zip(priors, ones, strict=True)]
-    smallest = replace(form, ranks=(1,) * len(form.ranks))
-    scales = [np.ones(1) for _ in smallest.core_shape]
-    core = Core(np.ones(smallest.core_shape), np.zeros((1, 1)), scales, 0.0, 0.0, np.inf)
-    return grown(Fit(smallest, parts, core, noise, entries), form.ranks, rng)
+    """Constant factors, grown to the form's ranks. A prior has one length scale, or one for each component."""
+    parts = []
+    for mode, prior in enumerate(priors):
+        shape, ones = form.shape(form.rank_axes(mode)), np.ones((len(prior.coordinates), 1))
+        first = factors.start(replace(prior, lengthscale=prior.lengthscale[:1]), ones, ones)
+        factor = _widened(first, (1,) * len(shape), shape, rng)
+        lengthscale = np.resize(prior.lengthscale, form.width(mode))
+        parts.append(replace(factor, prior=replace(factor.prior, lengthscale=lengthscale)))
+    return Fit(form, parts, _unfitted_core([np.ones(size) for size in form.core_shape]), noise, entries)
 
 
 def grown(fit: Fit, ranks: tuple[int, ...], rng: np.random.Generator) -> Fit:
@@ -36,7 +38,7 @@ def grown(fit: Fit, ranks: tuple[int, ...], rng: np.random.Generator) -> Fit:
         np.pad(scale, (0, size - len(scale)), constant_values=scale.min())
         for scale, size in zip(fit.core.scales, form.core_shape, strict=True)
     ]
-    return _reshaped(fit, form, parts, scales)
+    return replace(fit, form=form, factors=parts, core=_unfitted_core(scales), history=[])
 
 
 def without(fit: Fit, dropped: dict[int, list[int]]) -> Fit:
@@ -53,14 +55,13 @@ def without(fit: Fit, dropped: dict[int, list[int]]) -> Fit:
         keep = np.ravel_multi_index(np.ix_(*positions(axes)), fit.form.shape(axes)).ravel()
         parts.append(_narrowed(factor, keep))
     scales = [scale[keep] for scale, keep in zip(fit.core.scales, positions(form.core_axes), strict=True)]
-    return _reshaped(fit, form, parts, scales)
+    return replace(fit, form=form, factors=parts, core=_unfitted_core(scales), history=[])
 
 
-def _reshaped(fit: Fit, form: Form, parts: list[Factor], scales: list[Array]) -> Fit:
-    """A sweep begins with the core, so only its prior needs carrying over."""
-    size = np.prod(form.core_shape)
-    core = replace(fit.core, mean=np.zeros(form.core_shape), covariance=np.zeros((size, size)), scales=scales)
-    return replace(fit, form=form, factors=parts, core=core, history=[])
+def _unfitted_core(scales: list[Array]) -> Core:
+    """A sweep begins with the core, so only its prior matters."""
+    mean = np.zeros([len(scale) for scale in scales])
+    return Core(mean, np.zeros((mean.size, mean.size)), scales, 0.0, 0.0, np.inf)
 
 
 def _narrowed(factor: Factor, keep: Array) -> Factor:

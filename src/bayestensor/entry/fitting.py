@@ -1,0 +1,153 @@
+"""A whole fit of a table: choose the model without one fold, check it on that fold, finish it on all rows."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bayestensor.entry import calibration, resize, search
+from bayestensor.entry import factor as factors
+from bayestensor.entry.blocks import N_FOLDS
+from bayestensor.entry.entries import Table
+from bayestensor.entry.forms import Form
+from bayestensor.entry.noise import Noise, reweighed
+from bayestensor.entry.posterior import Latent, Posterior, relative_noise
+from bayestensor.entry.priors import Prior
+from bayestensor.entry.search import Settings, TableFit
+from bayestensor.foundations import packed
+from bayestensor.foundations.smoother import Sites
+from bayestensor.foundations.typing import Array
+
+# Further folds are held out in turn until the error bars rest on this many rows.
+_ENOUGH_HELD_OUT = 1000
+# Below this, a fold is too large a loss and too small a check.
+_FEWEST_TO_HOLD_OUT = 16
+_SWEEPS_TO_FORGET = 10
+# The start supposes little noise, so that the first sweeps follow the data and do not shrink to the mean.
+_FIRST_NOISE_PRECISION = 10.0
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A standardised table, and what is fixed about its model."""
+
+    table: Table
+    count: float
+    priors: list[Prior]
+    """With one component each, or all of them where the user gave their length scales."""
+    noise_mode: int | None
+
+
+class Chosen(NamedTuple):
+    fit: TableFit
+    limited: bool
+    """Whether a limit on the ranks stopped the search."""
+
+
+class Components(NamedTuple):
+    """How one mode's latent functions are shown."""
+
+    order: Array
+    """The most important first."""
+    scale: Array
+    """In that order: what gives each a unit root mean square over the readings, and its largest value a plus."""
+
+
+class Result(NamedTuple):
+    posterior: Posterior
+    components: list[Components]
+    history: list[float]
+    converged: bool
+
+
+def choose(problem: Problem, form: Form, automatic: bool, settings: Settings) -> Chosen:
+    """Fit all but the first fold, at the form's ranks or at the best ones."""
+    if automatic:
+        n_sites = [len(prior.coordinates) for prior in problem.priors]
+        form = replace(form, ranks=search.first_ranks(form, n_sites, settings.max_rank))
+    table, count = problem.table.holding_out(0 if problem.count >= _FEWEST_TO_HOLD_OUT else None)
+    fit = resize.started(form, problem.priors, Noise(count, _FIRST_NOISE_PRECISION), table, settings.rng)
+    search.warm_up(fit, settings)
+    if problem.noise_mode is not None:
+        fit.noise = _varying(fit.noise, problem.noise_mode, problem.priors[problem.noise_mode])
+        fit.history.clear()
+        search.settle(fit, settings, _SWEEPS_TO_FORGET)
+    if not automatic:
+        search.settle(fit, settings, _SWEEPS_TO_FORGET)
+        return Chosen(fit, False)
+    fit, limited = search.best_ranks(fit, settings)
+    search.choose_smoothness(fit)
+    search.settle(fit, settings, _SWEEPS_TO_FORGET)
+    return Chosen(fit, limited)
+
+
+def finish(fit: TableFit, problem: Problem, settings: Settings) -> Result:
+    """Calibrate the error bars, then give the fit its held-out rows."""
+    held_out = _held_out_sums(fit)
+    for fold in range(1, N_FOLDS if problem.count >= _FEWEST_TO_HOLD_OUT else 0):
+        if held_out[0].sum() >= _ENOUGH_HELD_OUT:
+            break
+        other = fit.copy()
+        _hold_out(other, problem.table, fold)
+        search.settle(other, replace(settings, tol=-np.inf), _SWEEPS_TO_FORGET)
+        held_out += _held_out_sums(other)
+
+    _hold_out(fit, problem.table, None)
+    converged = search.settle(fit, settings, settings.max_iter)
+    noise, core, mean_relative = fit.noise, fit.core, _relative_noise(fit)[1]
+    posterior = Posterior(
+        fit.form,
+        [Latent(factor.prior, factor.sites) for factor in fit.factors],
+        core.mean,
+        core.covariance,
+        core.intercept,
+        core.intercept_variance,
+        noise.mode,
+        noise.profile and Latent(noise.profile.prior, noise.profile.sites),
+        mean_relative,
+        calibration.calibrated(held_out, noise.variance * mean_relative, problem.count),
+    )
+    return Result(
+        posterior, [_components(fit, mode) for mode in range(fit.form.n_modes)], fit.history, converged
+    )
+
+
+def _components(fit: TableFit, mode: int) -> Components:
+    factor = fit.factors[mode]
+    squares = factor.mean**2
+    order = np.argsort(-(squares * packed.diagonal(factor.sites.precision)).sum(axis=0), kind="stable")
+    size = np.sqrt(np.average(squares, axis=0, weights=fit.entries.readings_by_site(mode)))
+    peaks = np.take_along_axis(factor.mean, squares.argmax(axis=0)[None], axis=0)[0]
+    return Components(order, (np.copysign(1, peaks) / np.where(size > 0, size, 1))[order])
+
+
+def _hold_out(fit: TableFit, table: Table, fold: int | None) -> None:
+    fit.entries, count = table.holding_out(fold)
+    fit.noise = replace(fit.noise, count=count)
+    fit.history = []
+    if fit.noise.wild_share:
+        fit.noise, fit.entries = reweighed(fit.noise, fit.entries, fit.moments())
+
+
+def _held_out_sums(fit: TableFit) -> Array:
+    relative, mean_relative = _relative_noise(fit)
+    return calibration.held_out_sums(fit.entries, fit.moments(), fit.noise.variance * mean_relative, relative)
+
+
+def _relative_noise(fit: TableFit) -> tuple[Array | None, float]:
+    """Where the noise varies: its variance at each site over the mean, and that mean of `relative_noise`."""
+    if fit.noise.mode is None or fit.noise.profile is None:
+        return None, 1.0
+    by_site = relative_noise(fit.noise.profile.mean, fit.noise.profile.second)
+    mean = float(np.average(by_site, weights=fit.entries.readings_by_site(fit.noise.mode)))
+    return by_site / mean, mean
+
+
+def _varying(noise: Noise, mode: int, prior: Prior) -> Noise:
+    """With a log precision along the mode that starts near zero."""
+    prior = replace(
+        prior, variance=np.array([0.25]), lengthscale=prior.lengthscale[:1] / 10, learns_lengthscale=True
+    )
+    zeros = np.zeros((len(prior.coordinates), 1))
+    profile = factors.start(prior.moved(np.zeros((2, 1))), zeros, zeros).updated(Sites(zeros + 1, zeros))
+    return replace(noise, mode=mode, profile=profile)

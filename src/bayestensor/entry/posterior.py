@@ -1,0 +1,141 @@
+"""A fitted functional model: the least that gives its posterior at any coordinates."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from bayestensor.entry.blocks import Block, query_blocks
+from bayestensor.entry.calibration import Calibration
+from bayestensor.entry.forms import Form
+from bayestensor.entry.moments import Moments
+from bayestensor.entry.priors import Prior
+from bayestensor.entry.rows import Rows
+from bayestensor.foundations import packed
+from bayestensor.foundations.smoother import Sites
+from bayestensor.foundations.threads import in_threads
+from bayestensor.foundations.typing import Array
+
+
+class Latent(NamedTuple):
+    """The posterior of one mode's functions: their prior times Gaussian sites."""
+
+    prior: Prior
+    sites: Sites
+
+    def moments_at(self, coordinates: Array) -> tuple[Array, Array]:
+        return self.prior.moments_at(self.sites, coordinates)
+
+
+class Query(NamedTuple):
+    """Where n rows lie along one mode."""
+
+    coordinates: Array
+    """Ascending and distinct."""
+    index: Array
+    """(n,) into them."""
+
+
+class Prediction(NamedTuple):
+    mean: Array
+    signal: Array
+    """The variance of the noise-free value."""
+    noise: Array
+
+
+@dataclass(frozen=True)
+class Posterior:
+    form: Form
+    latents: list[Latent]
+    core_mean: Array
+    core_covariance: Array
+    intercept: float
+    intercept_variance: float
+    noise_mode: int | None
+    log_precision: Latent | None
+    """How the noise varies along `noise_mode`."""
+    mean_relative_noise: float
+    """The mean of `relative_noise` over the readings, or 1."""
+    calibration: Calibration
+
+    @cached_property
+    def _core_second(self) -> Array:
+        return self.form.lift_core(self.core_covariance + np.outer(self.core_mean, self.core_mean))
+
+    def mean(self, queries: list[Query]) -> Array:
+        moments, blocks = self._prepared(queries)
+        return _in_row_order(blocks, list(in_threads(moments.mean, [block for _, block in blocks])))
+
+    def predict(self, queries: list[Query]) -> Prediction:
+        moments, blocks = self._prepared(queries)
+        parts = zip(*in_threads(moments.signal, [block for _, block in blocks]), strict=True)
+        mean, variance = (_in_row_order(blocks, part) for part in parts)
+        noise = np.full(len(mean), self.calibration.noise_variance)
+        if self.noise_mode is not None and self.log_precision is not None:
+            coordinates, index = queries[self.noise_mode]
+            noise *= (
+                relative_noise(*self.log_precision.moments_at(coordinates))[index] / self.mean_relative_noise
+            )
+        return Prediction(mean, self.calibration.signal_variance(variance), noise)
+
+    def functions(self, mode: int, coordinates: Array) -> tuple[Array, Array]:
+        """The mean and the standard deviation of each latent function, (len(coordinates), R)."""
+        mean, second = self.latents[mode].moments_at(coordinates)
+        variance = np.maximum(packed.diagonal(second) - mean**2, 0)
+        size = self.latents[mode].prior.variance + 1
+        return mean, np.sqrt(size * self.calibration.signal_variance(variance / size))
+
+    def sample(self, queries: list[Query], n_draws: int, rng: np.random.Generator) -> Array:
+        """Joint draws of the noise-free values, (n_draws, n), with the calibrated spread."""
+        tables = [
+            latent.prior.sample_at(latent.sites, query.coordinates, n_draws, rng)
+            for latent, query in zip(self.latents, queries, strict=True)
+        ]
+        cores = rng.multivariate_normal(
+            self.core_mean.ravel(), self.core_covariance, n_draws, method="eigh", check_valid="ignore"
+        )
+        intercepts = rng.normal(self.intercept, np.sqrt(self.intercept_variance), (n_draws, 1))
+        moments, blocks = self._prepared(queries)
+        draws = np.empty((n_draws, len(queries[0].index)))
+        for rows, block in blocks:
+            values = np.empty((n_draws, len(rows)))
+            for draw, core in enumerate(cores):
+                factors = [
+                    Rows(table[draw].take(sites, axis=0), at)
+                    for table, sites, at in zip(tables, block.sites, block.index, strict=True)
+                ]
+                values[draw] = self.form.values(factors, core.reshape(self.core_mean.shape))
+            mean, variance = moments.signal(block)
+            stretch = np.sqrt(self.calibration.signal_variance(variance) / variance)
+            draws[:, rows] = mean + stretch * (values + intercepts - mean)
+        return draws
+
+    def _prepared(self, queries: list[Query]) -> tuple[Moments, list[tuple[Array, Block]]]:
+        pairs = [
+            latent.moments_at(query.coordinates) for latent, query in zip(self.latents, queries, strict=True)
+        ]
+        moments = Moments(
+            self.form,
+            [mean for mean, _ in pairs],
+            [second for _, second in pairs],
+            self.core_mean,
+            self._core_second,
+            self.intercept,
+            self.intercept_variance,
+            1 / self.calibration.noise_variance,
+        )
+        sizes = [len(query.coordinates) for query in queries]
+        return moments, query_blocks([query.index for query in queries], sizes)
+
+
+def relative_noise(mean: Array, second: Array) -> Array:
+    """E[exp(−g)], from the moments of the log precision g."""
+    return np.exp(0.5 * (second - mean**2) - mean)[:, 0]
+
+
+def _in_row_order(blocks: list[tuple[Array, Block]], parts: "list[Array] | tuple[Array, ...]") -> Array:
+    values = np.empty(sum(map(len, parts)))
+    for (rows, _), part in zip(blocks, parts, strict=True):
+        values[rows] = part
+    return values

@@ -1,0 +1,179 @@
+"""The choice of ranks: grow them all, prune what does not pay, and repeat while the model gains.
+
+The bound proposes, and rows that the fit has not seen can veto: where the noise is far from the model's, the
+bound keeps rising while predictions get worse.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from math import prod
+
+import numpy as np
+
+from bayestensor.entry import resize
+from bayestensor.entry.blocks import Observed
+from bayestensor.entry.entries import Sums, Table
+from bayestensor.entry.factor import Factor, with_best_smoothness
+from bayestensor.entry.forms import Form
+from bayestensor.entry.moments import Moments
+from bayestensor.entry.pruning import returns_on_cost
+from bayestensor.entry.sweep import Fit, sweep
+from bayestensor.foundations.typing import Report
+
+TableFit = Fit[Factor, Table]
+
+_FIRST_RANK = 3
+_GROWTH_SWEEPS = 12
+_PRUNING_SWEEPS = 4
+# A component is put on trial when it returns less than this many times its cost.
+_DOUBTFUL_RETURN = 1.5
+# Another round is worth its time after one that cut the held-out error by this share.
+_WORTHWHILE = 0.02
+# The search stays within these sizes, at which a sweep over a usual table takes about a second.
+_LARGEST_CORE, _LARGEST_WORK, _LARGEST_WIDTH = 2000, 8000, 36
+
+
+@dataclass(frozen=True)
+class Settings:
+    tol: float
+    """A fit has converged when a sweep raises the bound by less than this per reading."""
+    max_iter: int
+    max_rank: int | None
+    rng: np.random.Generator
+    report: Report
+
+
+def settle(fit: TableFit, settings: Settings, most_sweeps: int) -> bool:
+    """Sweep until the bound has converged; say whether it did."""
+    for _ in range(min(most_sweeps, settings.max_iter)):
+        sweep(fit)
+        settings.report(f"ranks {fit.form.ranks}, sweep {len(fit.history)}")
+        if len(fit.history) > 2 and fit.elbo - fit.history[-3] < 2 * settings.tol * fit.noise.count:
+            return True
+    return False
+
+
+def warm_up(fit: TableFit, settings: Settings) -> None:
+    """The first sweeps of a fit, and the choice of each mode's smoothness."""
+    settle(fit, replace(settings, tol=-np.inf), _GROWTH_SWEEPS - _PRUNING_SWEEPS)
+    choose_smoothness(fit)
+    settle(fit, settings, _PRUNING_SWEEPS)
+
+
+def choose_smoothness(fit: TableFit) -> None:
+    for mode in range(fit.form.n_modes):
+        fit.factors[mode] = with_best_smoothness(fit.factors[mode])
+
+
+def first_ranks(form: Form, n_sites: list[int], max_rank: int | None) -> tuple[int, ...]:
+    """Where the search starts: the largest equal ranks that are cheap."""
+    for rank in range(min(_FIRST_RANK, max_rank or _FIRST_RANK), 0, -1):
+        trial = replace(form, ranks=(rank,) * len(form.ranks))
+        trial = replace(form, ranks=trial.useful_ranks(n_sites))
+        if _is_affordable(trial, share=0.25):
+            break
+    return trial.ranks
+
+
+def best_ranks(fit: TableFit, settings: Settings) -> tuple[TableFit, bool]:
+    """The best fit reached from a warm one, and whether a limit on its size stopped the search."""
+    first, fit = fit.form.ranks, _pruned(fit, settings)
+    growing = [axis for axis, rank in enumerate(first) if fit.form.ranks[axis] == rank]
+    every_axis = list(range(len(first)))
+    while True:
+        axes = growing or every_axis
+        ranks, limited = _larger_ranks(fit, axes, settings.max_rank)
+        gain, kept = 0.0, []
+        if ranks != fit.form.ranks:
+            rival = resize.grown(fit, ranks, settings.rng)
+            settle(rival, replace(settings, tol=-np.inf), _GROWTH_SWEEPS // 2)
+            settle(rival, settings, _GROWTH_SWEEPS // 2)
+            rival = _pruned(rival, settings)
+            gain, doubt = _held_out_gain(fit, rival)
+            settings.report(
+                f"{fit.form.ranks} {fit.elbo:.0f} -> {ranks} -> {rival.form.ranks} {rival.elbo:.0f} gain {gain:.3f} {doubt:.3f}"
+            )
+            if rival.elbo > fit.elbo and gain > -doubt:
+                kept = [axis for axis in axes if rival.form.ranks[axis] > fit.form.ranks[axis]]
+                gain, fit = max(gain, min((rival.elbo - fit.elbo) / fit.noise.count, gain + doubt)), rival
+            else:
+                gain = 0.0
+        if gain < _WORTHWHILE or not kept:
+            if axes == every_axis or gain < _WORTHWHILE:
+                return fit, limited
+        growing = kept
+
+
+def _larger_ranks(fit: TableFit, axes: list[int], max_rank: int | None) -> tuple[tuple[int, ...], bool]:
+    """Half as much again on these axes, the most promising first; and whether one that pays was held back."""
+    form, n_sites = fit.form, [len(factor.mean) for factor in fit.factors]
+    weakest = [returns.min() for returns in returns_on_cost(fit)]
+    wanted = [rank + (axis in axes) * (rank + 1) // 2 for axis, rank in enumerate(form.ranks)]
+    wanted = list(replace(form, ranks=tuple(wanted)).useful_ranks(n_sites))
+    ranks, limited = list(form.ranks), False
+    for step in range(max(wanted, default=0)):
+        for axis in sorted(axes, key=lambda axis: -weakest[axis]):
+            if form.ranks[axis] + step < wanted[axis]:
+                ranks[axis] += 1
+                if ranks[axis] > (max_rank or np.inf) or not _is_affordable(
+                    replace(form, ranks=tuple(ranks))
+                ):
+                    ranks[axis] -= 1
+                    limited |= step == 0 and weakest[axis] > _DOUBTFUL_RETURN
+    return tuple(ranks), limited
+
+
+def _is_affordable(form: Form, share: float = 1.0) -> bool:
+    return (
+        prod(form.core_shape) <= share * _LARGEST_CORE
+        and form.work() <= share * _LARGEST_WORK
+        and max(map(form.width, range(form.n_modes))) <= _LARGEST_WIDTH
+    )
+
+
+def _pruned(fit: TableFit, settings: Settings) -> TableFit:
+    """Drop doubtful components for as long as the bound does not fall, fewer at a time after a failure."""
+    ceiling = _DOUBTFUL_RETURN
+    while True:
+        returns = returns_on_cost(fit)
+        dropped = {}
+        for axis, ratios in enumerate(returns):
+            doubtful = np.argsort(ratios, kind="stable")[: min((ratios < ceiling).sum(), len(ratios) - 1)]
+            # Two that mimic each other both look doubtful, so only half go at once.
+            if len(doubtful):
+                dropped[axis] = doubtful[: (len(doubtful) + 1) // 2].tolist()
+        if not dropped:
+            return fit
+        rival = resize.without(fit, dropped)
+        for _ in range(2 * _PRUNING_SWEEPS):
+            settle(rival, settings, 1)
+            if len(rival.history) > 1:
+                behind, pace = fit.elbo - rival.elbo, rival.elbo - rival.history[-2]
+                if behind < 0 or behind > _PRUNING_SWEEPS * pace:
+                    break
+        settings.report(
+            f"   prune {fit.form.ranks} {fit.elbo:.0f} {[r.round(2) for r in returns]} -> {rival.form.ranks} {rival.elbo:.0f} in {len(rival.history)}"
+        )
+        if rival.elbo >= fit.elbo:
+            fit = rival
+        else:
+            tried = [returns[axis][position] for axis in dropped for position in dropped[axis]]
+            if len(tried) == 1:
+                return fit
+            ceiling = float(np.median(tried)) * 0.99
+
+
+def _held_out_gain(fit: TableFit, rival: TableFit) -> tuple[float, float]:
+    """The share by which the rival cuts the mean absolute error of the held-out rows, and its standard error."""
+    (sums,) = fit.entries.total(partial(_error_sums, fit.moments(), rival.moments()))
+    count, error, gain, gain_squares = sums
+    if count < 2 or error == 0:
+        return 0.0, np.inf
+    return float(gain / error), float(np.sqrt(max(gain_squares - gain**2 / count, 0)) / error)
+
+
+def _error_sums(before: Moments, after: Moments, block: Observed) -> Sums:
+    weight = block.in_fold(block.held_out)
+    error = np.abs(block.target - before.mean(block))
+    gain = error - np.abs(block.target - after.mean(block))
+    return (np.array([weight.sum(), weight @ error, weight @ gain, weight @ gain**2]),)
