@@ -43,7 +43,7 @@ def weighted_sums(posterior: Posterior, weights: Mapping[int, Array], *, with_st
         "The result of this contraction",
         "Give weights for more axes, or use train_.contract, which returns a Train.",
     )
-    results = [np.asarray(posterior.mean.contract(weights))]
+    results = [posterior.average(weights)]
     if with_std:
         # Weights of any size are safe once their squares are.
         peaks = {axis: np.abs(values).max() or 1.0 for axis, values in weights.items()}
@@ -53,7 +53,7 @@ def weighted_sums(posterior: Posterior, weights: Mapping[int, Array], *, with_st
 
 
 def _mean_block(posterior: Posterior, where: Where) -> Array:
-    return posterior.mean[where].to_array()
+    return posterior.average(dict(enumerate(where)))
 
 
 def _std_block(posterior: Posterior, noise_std: float, where: Where) -> Array:

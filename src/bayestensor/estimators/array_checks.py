@@ -1,7 +1,7 @@
 """Checks of what `BayesianTensorTrain` is given. Each refusal names its cause and the remedy."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -14,9 +14,22 @@ from bayestensor.foundations.orders import Order
 from bayestensor.foundations.train import Train
 from bayestensor.foundations.typing import Array
 
+MOST_CELLS_LOADED = 2**27
+"""Up to this size, an array outside main memory may be read into it unasked."""
+
 
 def checked_array(X: Any) -> Any:
     """A `Train`, or an array of real numbers with two or more modes. Large data is neither read nor copied."""
+    X = checked_values(X)
+    if len(X.shape) < 2:
+        raise ValueError(
+            f"A tensor train needs two or more modes, and this array has shape {tuple(X.shape)}."
+        )
+    return X
+
+
+def checked_values(X: Any) -> Any:
+    """A `Train`, or an array of real numbers with at least one cell."""
     if hasattr(X, "toarray") or hasattr(X, "todense"):
         raise TypeError("Sparse arrays are not supported. Pass a dense array, with NaN in any missing cell.")
     if not isinstance(X, Train):
@@ -25,26 +38,51 @@ def checked_array(X: Any) -> Any:
         if not all(isinstance(size, Integral) for size in X.shape):
             raise ValueError("The array's shape is not known. For a Dask array, call compute_chunk_sizes().")
         _require_real(X)
-    if len(X.shape) < 2:
-        raise ValueError(
-            f"A tensor train needs two or more modes, and this array has shape {tuple(X.shape)}."
-        )
     if 0 in X.shape:
         raise ValueError(f"The array has no cells: its shape is {tuple(X.shape)}.")
     return X
 
 
-def checked_order(order: Any, ranks: Any, n_modes: int) -> Order | None:
+def observed_cells(array: Array, may_be_empty: bool = False) -> tuple[Array, Array]:
+    """The plain values, and which of them are neither NaN nor masked."""
+    values = np.ma.getdata(array, subok=False)
+    observed, infinite = np.isfinite(values), np.isinf(values)
+    if np.ma.is_masked(array):
+        observed &= ~array.mask
+        infinite &= ~array.mask
+    if infinite.any():
+        raise ValueError(
+            "The array holds infinite values. Replace them with NaN to have them treated as missing."
+        )
+    if not (may_be_empty or observed.any()):
+        raise ValueError("All cells of the array are missing (NaN or masked), so there is nothing to fit.")
+    return values, observed
+
+
+def checked_order(order: Any, ranks: Any, n_modes: int, dims: tuple[Any, ...]) -> Order | None:
     """Axis numbers in chain order, or None for a search."""
     if order is None:
         order = "auto" if isinstance(ranks, str) else "given"
     if isinstance(order, str) and order in ("auto", "given"):
         return None if order == "auto" else tuple(range(n_modes))
-    if np.iterable(order) and all(_is_integer(axis) and -n_modes <= axis < n_modes for axis in order):
-        axes = tuple(int(axis) % n_modes for axis in order)
+    if np.iterable(order) and not isinstance(order, str):
+        axes = tuple(axis_number(axis, dims, n_modes, "An entry of order") for axis in order)
         if sorted(axes) == list(range(n_modes)):
             return axes
     raise ValueError(f"order must be 'auto', 'given', or each of the {n_modes} axes once, not {order!r}.")
+
+
+def axis_number(axis: Any, dims: tuple[Any, ...], n_modes: int, argument: str) -> int:
+    """The axis that a number, or one of the dimension names `dims`, stands for."""
+    if _is_integer(axis):
+        if -n_modes <= axis < n_modes:
+            return int(axis) % n_modes
+    elif isinstance(axis, Hashable) and axis in dims:
+        return dims.index(axis)
+    names = f", or one of {dims}" if dims else "; names work once a DataArray is fitted"
+    raise ValueError(
+        f"{argument} is {axis!r}, which is not an axis of the array. Give a number from 0 to {n_modes - 1}{names}."
+    )
 
 
 def checked_ranks(ranks: Any, shape: Sequence[int], order: Order | None) -> Ranks:
@@ -97,13 +135,25 @@ def check_limits(tol: Any, max_iter: Any, max_rank: Any) -> None:
         check_count("max_rank", max_rank)
 
 
+def check_inference(inference: Any, n_chains: Any, n_draws: Any) -> None:
+    if not (isinstance(inference, str) and inference in ("variational", "gibbs")):
+        raise ValueError(f"inference must be 'variational' or 'gibbs', not {inference!r}.")
+    check_count("n_chains", n_chains)
+    if n_draws is not None and not (_is_integer(n_draws) and n_draws >= 4):
+        raise ValueError(
+            f"n_draws must be an integer of 4 or more, or None for as many as needed, not {n_draws!r}."
+        )
+
+
 def check_count(name: str, value: Any) -> None:
     if not (_is_integer(value) and value >= 1):
         raise ValueError(f"{name} must be a positive integer, not {value!r}.")
 
 
-def checked_cells(indices: Any, shape: Sequence[int]) -> Array:
-    """`(n, M)` positions. Negative ones count from the end, as in NumPy."""
+def checked_cells(indices: Any, shape: Sequence[int], dims: tuple[Any, ...]) -> Array:
+    """`(n, M)` positions. Negative ones count from the end, and a table's columns may name the dimensions."""
+    if dims and set(dims) <= set(getattr(indices, "columns", ())):
+        indices = indices[list(dims)]
     cells = np.asarray(indices)
     if cells.ndim != 2 or cells.shape[1] != len(shape):
         raise ValueError(

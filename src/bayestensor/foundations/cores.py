@@ -17,6 +17,7 @@ Cores: TypeAlias = Sequence[Array]
 
 _BLOCK_NUMBERS = 2**18
 _LARGE_MATRIX = 2**12
+_LARGE_SLICE = 2**9
 
 
 def mirror(cores: Cores) -> list[Array]:
@@ -43,15 +44,27 @@ def full(cores: Cores) -> Array:
 def values_at(cores: Cores, indices: Array) -> Array:
     """The cells `(n,)` at `indices`, `(n, M)` in chain order."""
     slices = [np.ascontiguousarray(core.transpose(1, 0, 2)) for core in cores]
-    block = max(1, _BLOCK_NUMBERS // max(core[0].size for core in slices))
+    numbers = (core[0].size if core[0].size < _LARGE_SLICE else core.shape[2] // 16 for core in slices)
+    block = max(1, _BLOCK_NUMBERS // max(*numbers, 1))
     values = np.empty(len(indices))
     for start in range(0, len(indices), block):
         rows = indices[start : start + block]
         product = slices[0].take(rows[:, 0], axis=0)
         for mode in range(1, len(slices)):
-            product = product @ slices[mode].take(rows[:, mode], axis=0)
+            product = _times_slices(product, slices[mode], rows[:, mode])
         values[start : start + block] = product[:, 0, 0]
     return values
+
+
+def _times_slices(rows: Array, slices: Array, positions: Array) -> Array:
+    """Each of the `rows` `(n, 1, r)` times its own slice. Rows that share a large slice go in one product."""
+    if slices[0].size < _LARGE_SLICE:
+        return rows @ slices.take(positions, axis=0)
+    product = np.empty((len(rows), 1, slices.shape[2]))
+    order = np.argsort(positions)
+    for group in np.split(order, 1 + np.flatnonzero(np.diff(positions[order]))):
+        product[group, 0] = rows[group, 0] @ slices[positions[group[0]]]
+    return product
 
 
 def add(first: Cores, second: Cores) -> list[Array]:

@@ -232,6 +232,14 @@ def checked_weights(weights: Mapping[int, ArrayLike], shape: Sequence[int]) -> d
     return checked
 
 
+def selected_array(train: Train, selection: Mapping[int, slice | Array]) -> Array:
+    """The array with a slice of some axes, and weighted sums over others."""
+    slices = {axis: part for axis, part in selection.items() if isinstance(part, slice)}
+    weights = {axis: part for axis, part in selection.items() if not isinstance(part, slice)}
+    block = train[tuple(slices.get(axis, slice(None)) for axis in range(train.ndim))]
+    return np.asarray(block.contract(weights) if weights else block)
+
+
 def _remainder(chain: list[Array] | float, axes: list[int]) -> "Train | float":
     """What is left after some axes were removed, with `axes` renumbered from zero."""
     if isinstance(chain, float):

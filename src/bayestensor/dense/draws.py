@@ -1,0 +1,179 @@
+"""A posterior held as Gibbs draws. Whatever it reports is an average over trains, never over cores."""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from bayestensor.dense.blocks import grid
+from bayestensor.dense.observations import Observations
+from bayestensor.dense.posterior import Selection
+from bayestensor.dense.shapes import middle_cut, reduced_sizes
+from bayestensor.foundations import cores as algebra
+from bayestensor.foundations.cores import Cores
+from bayestensor.foundations.train import Train
+from bayestensor.foundations.typing import Array
+
+if TYPE_CHECKING:
+    from bayestensor.dense.gibbs import Run
+
+_CACHED_NUMBERS = 2**17
+_BLOCK_CELLS = 2**15
+_ROUNDING_SWEEPS = 3
+
+
+class SampledPosterior:
+    """Draws of the train, in the data's units.
+
+    Parameters
+    ----------
+    mean : Train
+        The average of the draws, rounded to their ranks.
+    cores : list of arrays
+        `(draws, r_left, n, r_right)` for each mode in chain order, one chain after another.
+    traces : dict of arrays
+        Quantities that are free of the gauge, each `(chains, draws, ...)`.
+    unit : float
+        The size of a cell. Values are divided by it before they are squared.
+    """
+
+    def __init__(self, mean: Train, cores: list[Array], traces: dict[str, Array], unit: float) -> None:
+        noise_stds = traces["noise_std"]
+        if [core.shape for core in cores] != [(noise_stds.size, *core.shape) for core in mean.cores]:
+            raise ValueError("The draws do not have the shape of their mean.")
+        self.mean, self.cores, self.traces, self.unit = mean, cores, traces, unit
+        self.noise_std = float(noise_stds.mean())
+
+    @classmethod
+    def of(cls, observations: Observations, order: tuple[int, ...], run: "Run") -> Self:
+        """A run in the data's units."""
+        cores, unit = [core.reshape(-1, *core.shape[2:]) for core in run.cores], observations.unit
+        *frames, last = _rounded_average(cores)
+        traces = {
+            "noise_std": run.noise_std * observations.cell_unit,
+            "singular_values": run.singular_values * unit,
+            "cells": run.cells * unit,
+        }
+        mean = Train([*frames, last * unit], order)
+        return cls(mean, [*cores[:-1], cores[-1] * unit], traces, observations.cell_unit)
+
+    def state(self) -> dict[str, Any]:
+        return {"mean": self.mean, "cores": self.cores, "traces": self.traces, "unit": self.unit}
+
+    def cell_draws(self, indices: Array) -> Iterator[Array]:
+        """The values `(draws, cells)` at consecutive blocks of the cells `(n, M)`."""
+        n_draws, widest = len(self.cores[0]), max(self.mean.ranks)
+        # With the draws innermost, each product below runs over long contiguous rows.
+        slices = [np.ascontiguousarray(core.transpose(2, 1, 3, 0)) for core in self.cores]
+        step = max(1, _CACHED_NUMBERS // (n_draws * widest**2))
+        for start in range(0, max(len(indices), 1), step):
+            columns = indices[start : start + step].T[list(self.mean.order)]
+            rows = slices[0].take(columns[0], axis=0)[:, 0]
+            for core, column in zip(slices[1:], columns[1:], strict=True):
+                rows = np.einsum("nad,nabd->nbd", rows, core.take(column, axis=0))
+            yield rows[:, 0].T
+
+    def cell_moments(self, indices: Array) -> tuple[Array, Array]:
+        """The mean and the standard deviation of the draws at the cells `(n, M)`."""
+        blocks = [(draws.mean(axis=0), (draws / self.unit).std(axis=0)) for draws in self.cell_draws(indices)]
+        means, stds = map(np.concatenate, zip(*blocks, strict=True))
+        return means, stds * self.unit
+
+    def cell_std(self, indices: Array) -> Array:
+        return self.cell_moments(indices)[1]
+
+    def average(self, selection: Selection) -> Array:
+        cores = self._selected(selection)
+        shape = [core.shape[2] for core in cores]
+        cut = middle_cut(shape)
+        total = np.zeros((math.prod(shape[:cut]), math.prod(shape[cut:])))
+        batch = max(1, 32 * _CACHED_NUMBERS // (max(total.shape) * cores[cut].shape[1]))
+        for left, right in _halves(cores, cut, batch):
+            total += np.tensordot(left, right, ((0, 2), (0, 1)))
+        total *= self.unit / len(cores[0])
+        removed = tuple(axis for axis, part in selection.items() if getattr(part, "ndim", 0) == 1)
+        return total.reshape(shape).transpose(np.argsort(self.mean.order)).squeeze(removed)
+
+    def std(self, selection: Selection) -> Array:
+        cores = self._selected(selection)
+        result = np.empty([core.shape[2] for core in cores])
+        for where in grid(result.shape, reduced_sizes(result.shape, _BLOCK_CELLS)):
+            result[where] = _block_std([core[:, :, at] for core, at in zip(cores, where, strict=True)])
+        result *= self.unit
+        return result.transpose(np.argsort(self.mean.order))
+
+    def draws(self, count: int, rng: np.random.Generator) -> list[Train]:
+        """Kept draws in random order. None is repeated until all have been given."""
+        chosen = np.resize(rng.permutation(len(self.cores[0])), count)
+        return [Train([core[draw] for core in self.cores], self.mean.order) for draw in chosen]
+
+    def _selected(self, selection: Selection) -> list[Array]:
+        """The draws' cores on a selection, in multiples of `unit`."""
+        parts = (selection.get(axis, slice(None)) for axis in self.mean.order)
+        pairs = zip(self.cores, parts, strict=True)
+        *cores, last = (
+            core[:, :, part] if isinstance(part, slice) else np.atleast_2d(part) @ core
+            for core, part in pairs
+        )
+        return [*cores, last / self.unit]
+
+
+def _halves(cores: Cores, cut: int, batch: int) -> Iterator[tuple[Array, Array]]:
+    """`batch` draws at a time, multiplied out on each side of the cut: `(draws, rows, r)`, `(draws, r, columns)`."""
+    for start in range(0, len(cores[0]), batch):
+        chosen = [core[start : start + batch] for core in cores]
+        count = len(chosen[0])
+        left = right = np.ones((count, 1, 1))
+        for core in chosen[:cut]:
+            left = (left @ core.reshape(count, core.shape[1], -1)).reshape(count, -1, core.shape[3])
+        for core in reversed(chosen[cut:]):
+            right = (core.reshape(count, -1, core.shape[3]) @ right).reshape(count, core.shape[1], -1)
+        yield left, right
+
+
+def _block_std(cores: Cores) -> Array:
+    """The standard deviation over draws. Measured from the first draw, so that no digits cancel."""
+    shape = [core.shape[2] for core in cores]
+    size, cut = math.prod(shape), middle_cut(shape)
+    step = max(1, _CACHED_NUMBERS // size)
+    origin = algebra.full([core[0] for core in cores]).ravel()
+    sums, squares = np.zeros(size), np.zeros(size)
+    for left, right in _halves(cores, cut, 16 * step):
+        for start in range(0, len(left), step):
+            deviations = (left[start : start + step] @ right[start : start + step]).reshape(-1, size)
+            deviations -= origin
+            sums += deviations.sum(axis=0)
+            squares += np.einsum("dn,dn->n", deviations, deviations)
+    n_draws = len(cores[0])
+    return np.sqrt(np.maximum(squares / n_draws - (sums / n_draws) ** 2, 0.0)).reshape(shape)
+
+
+def _rounded_average(draws: Cores) -> list[Array]:
+    """The train of the draws' ranks that is nearest to their average, by alternating least squares.
+
+    Each pass runs from left to right against orthonormal cores on the right, and then the chain is mirrored.
+    """
+    cores = algebra.mirror([core[0] for core in draws])
+    draws = _mirrored(draws)
+    cores, _ = algebra.left_orthogonalize(cores)
+    for _ in range(_ROUNDING_SWEEPS):
+        draws, cores = _mirrored(draws), algebra.mirror(cores)
+        n_draws = len(draws[0])
+        ends, overlap = [], np.ones((n_draws, 1, 1))
+        for held, core in zip(draws[::-1], cores[::-1], strict=True):
+            ends.append((held.reshape(n_draws, -1, held.shape[3]) @ overlap).reshape(n_draws, len(core), -1))
+            overlap = ends[-1] @ core.reshape(len(core), -1).T
+        overlap = np.ones((n_draws, 1, 1))
+        for mode, held in enumerate(draws):
+            best = (overlap @ ends.pop()).mean(axis=0).reshape(-1, held.shape[3])
+            frame = np.linalg.qr(best)[0] if ends else best
+            cores[mode] = frame.reshape(held.shape[1:])
+            overlap = frame.T @ (overlap @ held.reshape(n_draws, held.shape[1], -1)).reshape(
+                n_draws, *frame.shape
+            )
+    return cores
+
+
+def _mirrored(draws: Cores) -> list[Array]:
+    return [np.ascontiguousarray(core.transpose(0, 3, 2, 1)) for core in reversed(draws)]

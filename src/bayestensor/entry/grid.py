@@ -1,0 +1,135 @@
+"""The observed cells of a grid as entries of the train form, summed with no array per entry.
+
+The squares of a train's cells are a train of the slices' second moments. A mode's sites are therefore two
+ordinary contractions: of the mask with that train, and of the zero-filled data with the train of the means.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Self, TypeAlias
+
+import numpy as np
+
+from bayestensor.entry.core import Core
+from bayestensor.entry.entries import Sums
+from bayestensor.entry.forms import TensorTrain
+from bayestensor.entry.moments import Moments
+from bayestensor.entry.noise import Noise
+from bayestensor.entry.slices import SliceFactor, as_core, squared_core
+from bayestensor.entry.sweep import Fit, sweep
+from bayestensor.foundations import cores as algebra
+from bayestensor.foundations import packed
+from bayestensor.foundations.cores import Cores
+from bayestensor.foundations.distributions import LOG_TWO_PI
+from bayestensor.foundations.smoother import Sites
+from bayestensor.foundations.typing import Array
+
+Contractions: TypeAlias = Callable[[list[Array]], Iterator[Array]]
+"""Yields, from left to right, an array contracted with all cores but one. Sees changes to the list."""
+
+# How far rounding may move the ELBO before the residual is summed cell by cell.
+_ELBO_ROUNDING = 0.01
+
+
+class GridEntries:
+    """A grid with gaps along one chain order. The values are near one in size, and zero in the gaps."""
+
+    def __init__(
+        self, values: Array, observed: Array, of_values: Contractions, of_mask: Contractions
+    ) -> None:
+        self.values, self.observed, self.count = values, observed, int(np.count_nonzero(observed))
+        self.energy = float(np.vdot(*[values.ravel("K")] * 2))
+        self._of_values, self._of_mask = of_values, of_mask
+
+    def core_sums(self, moments: Moments) -> Sums:
+        """Begins a pass. The core is one number, whose sums follow from the first mode's."""
+        modes = range(moments.form.n_modes)
+        self._means, self._squares = map(list, zip(*(_cores(moments, mode) for mode in modes), strict=True))
+        self._pass = zip(self._of_mask(self._squares), self._of_values(self._means), strict=True)
+        self._sums = squares, shift = next(self._pass)
+        return (
+            np.array([np.vdot(squares, self._squares[0])]),
+            np.array([np.vdot(shift, self._means[0])]),
+            np.zeros(1),  # This and the sum of the values serve an intercept only.
+            np.array([self.count, 0.0, self.energy]),
+        )
+
+    def site_sums(self, moments: Moments, mode: int) -> Sites:
+        if mode > 0:
+            self._means[mode - 1], self._squares[mode - 1] = _cores(moments, mode - 1)
+            self._sums = next(self._pass)
+        squares, shift = (sums.transpose(1, 0, 2).reshape(sums.shape[1], -1) for sums in self._sums)
+        precision = moments.form.lower(mode, squares * (moments.noise_precision * moments.core_second[0]))
+        return Sites(precision, shift * (moments.noise_precision * moments.core_mean[0]))
+
+    def exact_squares(self, fit: "GridFit", squares: float) -> float:
+        """Where the noise is so low that the sums cancel, each part's variance adds on its own."""
+        if squares * _ELBO_ROUNDING > self.energy * self.count * np.finfo(float).eps:
+            return squares
+        traces = (
+            np.vdot(factor.root @ packed.unpack(factor.sites.precision), factor.root)
+            for factor in fit.factors
+        )
+        variance = sum(traces) / fit.noise.precision + self.energy * fit.core.covariance[0, 0]
+        return self.distance(mean_cores(fit)) + float(variance)
+
+    def distance(self, cores: Cores) -> float:
+        """The sum of squared residuals of a train over the observed cells."""
+        residuals = algebra.full(cores)
+        residuals -= self.values
+        residuals *= self.observed
+        return float(np.vdot(residuals, residuals))
+
+
+@dataclass(frozen=True)
+class GridNoise(Noise):
+    """Gaussian noise whose level may be known, and may be as low as rounding allows."""
+
+    least_variance: float = 0.0
+    is_known: bool = False
+
+    def updated(self, squares: float) -> Self:
+        # A smaller residual is rounding, and must not decide between models.
+        variance = max(squares / self.count, self.least_variance)
+        precision = self.precision if self.is_known else 1 / variance
+        bound = self.count * (math.log(precision) - LOG_TWO_PI - precision * variance) / 2
+        return replace(self, precision=precision, bound=bound)
+
+
+GridFit: TypeAlias = Fit[SliceFactor, GridEntries]
+
+
+def started(entries: GridEntries, cores: Cores, noise: GridNoise) -> GridFit:
+    """A fit that starts from a train, as uncertain as that train's residual suggests."""
+    variance = max(entries.distance(cores) / entries.count, noise.least_variance)
+    if not noise.is_known:
+        noise = replace(noise, precision=1 / variance)
+    (*frames, last), exponent = algebra.left_orthogonalize(cores)
+    doubt = math.sqrt(variance / entries.count)
+    factors = [SliceFactor.around(frame, doubt) for frame in frames]
+    factors.append(SliceFactor.around(np.ldexp(last, exponent), doubt * math.sqrt(entries.values.size)))
+    form = TensorTrain(len(cores), tuple(frame.shape[2] for frame in frames))
+    core = Core(np.ones(1), np.zeros((1, 1)), [np.ones(1)], 0.0, 0.0, math.inf)
+    return Fit(form, factors, core, noise, entries, has_intercept=False)
+
+
+def converge(fit: GridFit, tol: float, max_sweeps: int, report: Callable[[str], None]) -> bool:
+    """Sweep until the ELBO rises by less than `tol` per parameter; False if `max_sweeps` came first."""
+    enough = tol * sum(factor.mean.size for factor in fit.factors)
+    while len(fit.history) < 2 or fit.history[-1] - fit.history[-2] > enough:
+        if len(fit.history) >= max_sweeps:
+            return False
+        report(f"ranks {fit.form.ranks} on the observed cells, sweep {len(fit.history) + 1}")
+        sweep(fit)
+    return True
+
+
+def mean_cores(fit: GridFit) -> list[Array]:
+    *cores, last = (as_core(fit.form, mode, factor.mean) for mode, factor in enumerate(fit.factors))
+    return [*cores, last * fit.core.mean[0]]
+
+
+def _cores(moments: Moments, mode: int) -> tuple[Array, Array]:
+    form = moments.form
+    return as_core(form, mode, moments.means[mode]), squared_core(form, mode, moments.seconds[mode])

@@ -1,0 +1,108 @@
+"""The posterior of a train with independent Gaussian slices, and its error bars in closed form."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from bayestensor.entry.forms import TensorTrain
+from bayestensor.entry.grid import GridFit, mean_cores
+from bayestensor.entry.slices import squared_core
+from bayestensor.foundations import cores as algebra
+from bayestensor.foundations import packed
+from bayestensor.foundations.train import Train, selected_array
+from bayestensor.foundations.typing import Array
+
+
+class SlicePosterior:
+    """Each slice of each core has its own covariance, so the error bars know where data was missing.
+
+    The variances of the cells form a train themselves. Its bonds carry two packed matrices: the outer product
+    of the mean of the chain so far, and its covariance. Nothing is subtracted, so that no digits cancel.
+
+    Parameters
+    ----------
+    mean : Train
+    noise_std : float
+    roots : list of arrays
+        For each mode in chain order, `(n, R(R+1)/2)` upper triangles U, row by row. U Uᵀ is the covariance of
+        the slice's R = r_left · r_right numbers.
+    unit : float
+        The last mode's roots are in multiples of this.
+    """
+
+    def __init__(self, mean: Train, noise_std: float, roots: list[Array], unit: float) -> None:
+        shapes = [(core.shape[1], packed.packed_size(core[:, 0].size)) for core in mean.cores]
+        if [root.shape for root in roots] != shapes:
+            raise ValueError("The covariances do not have the shape of their mean.")
+        self.mean, self.noise_std, self.roots, self.unit = mean, float(noise_std), roots, float(unit)
+        self._form = TensorTrain(mean.ndim, mean.ranks)
+
+    @classmethod
+    def of(cls, fit: GridFit, order: Sequence[int], unit: float) -> Self:
+        """A fit in the data's units. The roots are most of a model's size, and seven digits of them do."""
+        *cores, last = mean_cores(fit)
+        roots = [factor.root.mT for factor in fit.factors]
+        roots[-1] = roots[-1] * (fit.core.second[0, 0] ** 0.5)
+        noise_std = unit * fit.noise.precision**-0.5
+        stored = [packed.pack(root).astype(np.float32) for root in roots]
+        return cls(Train([*cores, last * unit], order), noise_std, stored, unit)
+
+    def state(self) -> dict[str, Any]:
+        return {"mean": self.mean, "noise_std": self.noise_std, "roots": self.roots, "unit": self.unit}
+
+    def average(self, selection: Mapping[int, slice | Array]) -> Array:
+        return selected_array(self.mean, selection)
+
+    def cell_std(self, indices: Array) -> Array:
+        variances = algebra.values_at(self._variance_cores, indices[:, list(self.mean.order)])
+        return self._std(variances)
+
+    def std(self, selection: Mapping[int, slice | Array]) -> Array:
+        parts = [selection.get(axis, slice(None)) for axis in self.mean.order]
+        cores = [
+            self._variance_cores[mode][:, part]
+            if isinstance(part, slice)
+            else self._variance_core(mode, part)
+            for mode, part in enumerate(parts)
+        ]
+        return self._std(algebra.full(cores)).transpose(np.argsort(self.mean.order))
+
+    def draws(self, count: int, rng: np.random.Generator) -> list[Train]:
+        drawn = []
+        for mode, core in enumerate(self.mean.cores):
+            left, size, right = core.shape
+            noise = self._root(mode) @ rng.standard_normal((size, left * right, count))
+            noise *= self.unit if mode == self.mean.ndim - 1 else 1.0
+            drawn.append(core + noise.reshape(size, left, right, count).transpose(3, 1, 0, 2))
+        return [Train(cores, self.mean.order) for cores in zip(*drawn, strict=True)]
+
+    def _std(self, variances: Array) -> Array:
+        np.sqrt(np.maximum(variances, 0.0, out=variances), out=variances)
+        variances *= self.unit
+        return variances
+
+    def _root(self, mode: int) -> Array:
+        return np.triu(packed.unpack(self.roots[mode])).astype(np.float64)
+
+    @functools.cached_property
+    def _variance_cores(self) -> list[Array]:
+        return [self._variance_core(mode, None) for mode in range(self.mean.ndim)]
+
+    def _variance_core(self, mode: int, weights: Array | None) -> Array:
+        """For the mode's slices, or for weighted sums `(k, n)` of them."""
+        core, root, is_last = self.mean.cores[mode], self._root(mode), mode == self.mean.ndim - 1
+        mean = core.transpose(1, 0, 2).reshape(len(root), -1) / (self.unit if is_last else 1.0)
+        covariance = packed.pack(root @ root.mT)
+        if weights is not None:
+            mean, covariance = weights @ mean, np.square(weights) @ covariance
+        square, spread = (squared_core(self._form, mode, part) for part in (packed.outer(mean), covariance))
+        left, size, right = square.shape
+        both = np.zeros((2 * left, size, 2 * right))
+        both[:left, :, :right], both[:left, :, right:], both[left:, :, right:] = (
+            square,
+            spread,
+            square + spread,
+        )
+        return both[: 1 if mode == 0 else None, :, 1 if is_last else 0 :]

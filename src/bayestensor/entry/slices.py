@@ -1,0 +1,113 @@
+"""The factor of a grid's axis: its slices are independent matrices, each N(0, A ⊗ B) with A and B learned.
+
+Since A and B are full matrices, the prior has no preferred basis on either bond, and a component that the
+data do not support loses its variance and dies.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from bayestensor.entry.forms import Form
+from bayestensor.foundations import packed
+from bayestensor.foundations.smoother import Sites
+from bayestensor.foundations.typing import Array
+
+_DIRECT_SIDE = 16
+
+
+@dataclass(frozen=True)
+class SliceFactor:
+    """S slices, each a matrix `(r_left, r_right)` flattened to R numbers."""
+
+    mean: Array
+    """(S, R)"""
+    root: Array
+    """(S, R, R) lower triangular. A slice's covariance is rootᵀ root."""
+    second: Array
+    """(S, R(R+1)/2) E[uuᵀ], packed."""
+    left_precision: Array
+    """A⁻¹."""
+    right_precision: Array
+    """B⁻¹."""
+    sites: Sites
+    divergence: float
+
+    @classmethod
+    def around(cls, core: Array, spread: float) -> Self:
+        """A start at a core `(r_left, S, r_right)`, with this standard deviation on each element."""
+        left, size, right = core.shape
+        root = np.broadcast_to(spread * np.eye(left * right), (size, left * right, left * right))
+        nothing = Sites(np.zeros((0, 0)), np.zeros((0, 0)))
+        return cls._with_best_prior(core.transpose(1, 0, 2).reshape(size, -1), root, np.eye(right), nothing)
+
+    def updated(self, sites: Sites) -> Self:
+        """The exact posterior for these sites, and then a better prior for that posterior."""
+        precision = packed.unpack(sites.precision)
+        precision += np.kron(self.left_precision, self.right_precision)
+        return self._with_best_prior(*solve_slices(precision, sites.shift), self.right_precision, sites)
+
+    @classmethod
+    def _with_best_prior(cls, mean: Array, root: Array, right_precision: Array, sites: Sites) -> Self:
+        size, right = len(mean), len(right_precision)
+        left = mean.shape[1] // right
+        second = packed.pack(root.mT @ root)
+        second += packed.outer(mean)
+        scatter = packed.unpack(second.mean(axis=0)).reshape(left, right, left, right)
+        left_root = inverse_root(np.einsum("abcd,bd->ac", scatter, right_precision) / right)
+        left_precision = left_root.T @ left_root
+        right_root = inverse_root(np.einsum("abcd,ac->bd", scatter, left_precision) / left)
+        # At the best B the trace in the divergence cancels its constant, leaving the determinants.
+        prior = size * (right * _log_determinant(left_root) + left * _log_determinant(right_root))
+        divergence = -prior - _log_determinant(root)
+        return cls(mean, root, second, left_precision, right_root.T @ right_root, sites, divergence)
+
+
+def as_core(form: Form, mode: int, slices: Array) -> Array:
+    """A mode's flattened slices as a core `(r_left, S, r_right)`."""
+    return np.ascontiguousarray(slices.reshape(-1, *form.shape(form.rank_axes(mode))).transpose(1, 0, 2))
+
+
+def squared_core(form: Form, mode: int, second: Array) -> Array:
+    """The packed second moments of a mode's slices as a core of the train of the cells' squares."""
+    left, right = map(packed.packed_size, form.shape(form.rank_axes(mode)))
+    return np.ascontiguousarray(form.lift(mode, second).reshape(-1, left, right).transpose(1, 0, 2))
+
+
+def solve_slices(precision: Array, shift: Array) -> tuple[Array, Array]:
+    """The means `(S, R)` and covariance roots of Gaussians in information form. `precision` is overwritten."""
+    root = inverse_root(precision)
+    return (root.mT @ (root @ shift[..., None]))[..., 0], root
+
+
+def inverse_root(matrices: Array) -> Array:
+    """The inverse of each positive definite matrix's Cholesky factor. `matrices` is overwritten.
+
+    The diagonal is first raised by its own rounding error, so that a direction that is lost in rounding counts
+    as poorly known rather than as a negative variance.
+    """
+    side = matrices.shape[-1]
+    diagonal = np.einsum("...ii->...i", matrices)
+    diagonal *= 1 + 8 * side * np.finfo(float).eps
+    root = np.zeros_like(matrices)
+    _fill_inverse_root(matrices, root)
+    return root
+
+
+def _fill_inverse_root(matrices: Array, root: Array) -> None:
+    """By halves, since NumPy multiplies a stack of matrices many times faster than it inverts one."""
+    if matrices.shape[-1] <= _DIRECT_SIDE:
+        factor = np.linalg.cholesky(matrices)
+        scale = np.einsum("...ii->...i", factor)
+        root[...] = np.tril(np.linalg.inv(factor / scale[..., None])) / scale[..., None, :]
+        return
+    top, bottom = slice(matrices.shape[-1] // 2), slice(matrices.shape[-1] // 2, None)
+    _fill_inverse_root(matrices[..., top, top], root[..., top, top])
+    coupling = matrices[..., bottom, top] @ root[..., top, top].mT
+    _fill_inverse_root(matrices[..., bottom, bottom] - coupling @ coupling.mT, root[..., bottom, bottom])
+    root[..., bottom, top] = root[..., bottom, bottom] @ -(coupling @ root[..., top, top])
+
+
+def _log_determinant(triangles: Array) -> float:
+    return float(np.log(np.einsum("...ii->...i", triangles)).sum())
