@@ -1,6 +1,8 @@
 """Starting the command line, reading tables, streaming a large file, and first use."""
 
+import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -14,7 +16,7 @@ import pandas as pd
 from bayestensor.cli import main
 from bayestensor.datasets import random_train
 from bayestensor.files.tables import read_table
-from benchmarks.harness import Rows, table, timed, with_peak_memory
+from benchmarks.harness import Rows, data_path, table, timed, with_peak_memory
 
 
 def _python(*arguments: str, repeats: int = 1, **how) -> float:
@@ -72,6 +74,55 @@ def csv_reading() -> Rows:
                 "ratio": ours / peer,
                 "ratio to typed": ours / typed,
             }
+
+
+_REAL_FILES = {
+    "amino/claus.mat": "",
+    "arrays/sugar.mat": "",
+    "arrays/dorrit.mat": "",
+    "arrays/hangzhou.mat": "",
+    "arrays/eraint_uvz.nc": "",
+    "beijing_air.csv": "--target pm25 --modes temperature,pressure,date",
+    "beijing_hourly": "--target PM2.5 --modes station,year+month+day+hour",
+    "us_temp.csv": "--target temp_f --modes lat,lon,year",
+    "us_temp_all.csv": "--target temp_f --modes lat,lon,year",
+    "tables/AirQualityUCI.csv": "--target CO(GT) --modes Date+Time,T,RH",
+    "tables/AirQualityUCI.xlsx": "--target CO(GT) --modes Date+Time,T,RH",
+    "tables/a03_hy1.csv": "--target OXYGEN --modes LONGITUDE,CTDPRS",
+    "tables/airfoil_self_noise.dat": "--target Pressure",
+}
+
+
+@table
+def real_files() -> Rows:
+    """Each real file to a model and a report.
+
+    Where the program refuses a file, the first flag that its message names is added and the command repeated.
+    Seconds for the last command in a new process.
+    """
+    for name, columns in _REAL_FILES.items():
+        asked: list[str] = []
+        with tempfile.TemporaryDirectory() as folder:
+            command = [
+                sys.executable,
+                "-m",
+                "bayestensor",
+                "fit" if columns else "decompose",
+                str(data_path(name)),
+            ]
+            command += [*columns.split(), "-o", f"{folder}/model.bt", "--report", "--json"]
+            while True:
+                seconds, done = timed(
+                    partial(subprocess.run, command + " ".join(asked).split(), capture_output=True)
+                )
+                found = json.loads(done.stdout)
+                if not done.returncode:
+                    break
+                flag = re.search(r"--[a-z-]+[= ][^\s;]+", found["error"])
+                if flag is None or flag[0] in asked:
+                    raise RuntimeError(found["error"])
+                asked.append(flag[0])
+        yield {"file": name, "flags asked for": " ".join(asked), "ranks": found["ranks"], "seconds": seconds}
 
 
 def _timed_command(*arguments: str) -> float:

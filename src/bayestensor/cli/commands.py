@@ -66,6 +66,10 @@ def demo(**flags: Any) -> None:
     help="The same as a fraction of the data's norm, as in 0.01: the way to compress noise-free data.",
 )
 @click.option("--inference", type=click.Choice(["variational", "gibbs"]), help="[default: variational]")
+@click.option(
+    "--chains", "n_chains", type=click.IntRange(1), metavar="N", help="Chains of the Gibbs sampler."
+)
+@click.option("--draws", "n_draws", type=click.IntRange(1), metavar="N", help="Draws that each chain keeps.")
 @click.option("--init", metavar="spectral|random|MODEL", help="The start. [default: spectral]")
 @options.fitting
 @options.as_json

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from bayestensor.cli.fitting import cluster, fit_with_remarks, hand_over, held_out, tested_on
+from bayestensor.cli.fitting import check_holdout, cluster, fit_with_remarks, hand_over, tested_on
 from bayestensor.cli.outputs import check_fit_outputs
 from bayestensor.cli.printing import Outcome
 from bayestensor.estimators.assessment import Assessment
@@ -59,7 +59,11 @@ def _test(model: BayesianTensorTrain, array: Any, fraction: float) -> Assessment
     if not isinstance(cells, np.ndarray):
         raise ValueError("--holdout hides cells, and an array with gaps cannot be streamed; leave it out")
     hidden = ~np.isnan(cells)
-    hidden[hidden.copy()] = held_out(int(hidden.sum()), fraction, model.get_params()["random_state"])
+    count = int(hidden.sum())
+    check_holdout(count, fraction)
+    hidden[hidden.copy()] = np.random.default_rng(model.random_state).permutation(count) < round(
+        count * fraction
+    )
     rest = np.where(hidden, np.nan, cells)
     trial = clone(model)
     fit_with_remarks(trial, array.copy(data=rest) if labelled else rest)

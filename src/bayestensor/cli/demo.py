@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from bayestensor.cli.outputs import PAGES, check_output
 from bayestensor.cli.printing import Outcome
@@ -25,7 +26,7 @@ def run(output: Path | None = None) -> Outcome:
         output = Path("." if os.access(".", os.W_OK) else tempfile.mkdtemp(), "bayestensor-demo.html")
     check_output(output, [], PAGES)
     outcome = Outcome(written={"report": str(output)})
-    write_report(output, "bayestensor on made-up data", _array_study(outcome), _table_study(outcome))
+    write_report(output, "bayestensor on made-up data", _table_study(outcome), _array_study(outcome))
     return outcome
 
 
@@ -33,9 +34,8 @@ def _array_study(outcome: Outcome) -> Study:
     noisy, clean, noise_std = paper_array(snr_db=0, random_state=0)
     model = BayesianTensorTrain(random_state=0).fit(noisy)
     cells = np.random.default_rng(0).integers(noisy.shape, size=(5000, noisy.ndim))
-    interval = model.predict_interval(cells, include_noise=False)
     truth = {"ranks": list(PAPER_RANKS), "noise_std": noise_std}
-    scores = _scores(model.predict(cells), interval, clean[tuple(cells.T)])
+    scores = _scores(model, cells, clean[tuple(cells.T)])
     heading = f"A {' × '.join(map(str, noisy.shape))} array with as much noise as signal"
     return Study(model, noisy, None, heading, _record(outcome, "array", heading, model, truth, scores))
 
@@ -46,16 +46,17 @@ def _table_study(outcome: Outcome) -> Study:
     model = FunctionalTucker(random_state=0).fit(X, y)
     new_points, _, clean = paper_surface(5000, random_state=1)
     new = pd.DataFrame(new_points, columns=X.columns)
-    scores = _scores(model.predict(new), model.predict_interval(new, include_noise=False), clean)
+    scores = _scores(model, new, clean)
     truth = {"ranks": [1, 1], "noise_std": _SURFACE_NOISE}
     heading = f"A surface measured with noise at {len(X)} scattered points"
     return Study(model, X, y, heading, _record(outcome, "table", heading, model, truth, scores))
 
 
-def _scores(mean: Array, interval: tuple[Array, Array], clean: Array) -> dict[str, float]:
+def _scores(model: Any, queries: Any, clean: Array) -> dict[str, float]:
+    mean, std = model.predict(queries, return_std=True, include_noise=False)
     return {
         "rmse": float(np.sqrt(np.mean((mean - clean) ** 2))),
-        "coverage": float(np.mean((interval[0] <= clean) & (clean <= interval[1]))),
+        "coverage": float(np.mean(np.abs(mean - clean) <= ndtri(0.95) * std)),
     }
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import fields, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,21 @@ import pandas as pd
 from sklearn.base import clone
 
 import bayestensor
-from bayestensor.cli.fitting import cluster, fit_with_remarks, hand_over, held_out, tested_on
+from bayestensor.cli.fitting import (
+    MOST_TESTED,
+    check_holdout,
+    cluster,
+    fit_with_remarks,
+    hand_over,
+    tested_on,
+)
 from bayestensor.cli.outputs import check_fit_outputs
 from bayestensor.cli.printing import Outcome
-from bayestensor.estimators.assessment import Assessment
+from bayestensor.estimators.assessment import SAMPLE_SIZE
 from bayestensor.files.cells import folded
+from bayestensor.files.partitions import parts_to_stream, stream_table
 from bayestensor.files.reading import Column, TableOptions
+from bayestensor.files.rows import Rows
 from bayestensor.files.tables import Table, read_table
 from bayestensor.foundations.kernels import Categorical, Kernel, Matern, Periodic
 
@@ -45,38 +55,41 @@ def run(
     options = replace(options, categorical=(*options.categorical, *labelled))
 
     with cluster(scheduler):
-        table = read_table(files, target, modes, options, weights)
+        parts = parts_to_stream(files, always=bool(scheduler)) if find_spec("dask") else []
+        if parts:
+            table, rows = stream_table(parts, target, modes, options, weights)
+        else:
+            table = read_table(files, target, modes, options, weights)
+            rows = Rows.of(table.frame)
         model = getattr(bayestensor, _FORMS[form])(**_named(parameters, chosen, table.reading.modes))
-        rows = table.frame.dropna()
-        test = _test(model, table, rows, holdout) if holdout else None
-        data = _split(table, rows)
-        remarks = fit_with_remarks(model, *data)
+        names = (table.reading.target.name, table.weight)
+        test = None
+        if holdout:
+            check_holdout(rows.n_complete, holdout)
+            trial = clone(model)
+            fit_with_remarks(trial, rows.drawn(holdout, 1, model.random_state), *names)
+            test = tested_on(trial, *_sample(table, rows, holdout, MOST_TESTED, model.random_state))
+        remarks = fit_with_remarks(model, rows.frame, *names)
         notes = {
             "source": files[0].resolve().name + (f" and {len(files) - 1} more" if len(files) > 1 else ""),
             "reading": table.reading.to_notes(),
-            "n_skipped": len(table.frame) - len(rows),
-            "remarks": [*table.notes, *_skipped(table.frame), *remarks],
+            "n_skipped": rows.n_rows - rows.n_complete,
+            "remarks": [*table.notes, *_skipped(rows), *remarks],
         }
-        return hand_over(model, data[:2], notes, test, output, report)
+        return hand_over(model, _sample(table, rows, 1, SAMPLE_SIZE, 0), notes, test, output, report)
 
 
-def _split(table: Table, rows: pd.DataFrame) -> tuple[Any, Any, Any]:
-    X = rows[[mode.name for mode in table.reading.modes]]
-    return X, rows[table.reading.target.name], rows[table.weight] if table.weight else None
+def _sample(table: Table, rows: Rows, share: float, limit: int, seed: int) -> tuple[pd.DataFrame, pd.Series]:
+    """About `limit` rows at most, from the first `share` of the draw."""
+    frame = rows.drawn(0, min(share, limit / rows.n_complete), seed)
+    frame = frame if isinstance(frame, pd.DataFrame) else frame.compute()
+    return frame[[mode.name for mode in table.reading.modes]], frame[table.reading.target.name]
 
 
-def _test(model: Any, table: Table, rows: pd.DataFrame, fraction: float) -> Assessment:
-    tested = held_out(len(rows), fraction, model.random_state)
-    trial = clone(model)
-    fit_with_remarks(trial, *_split(table, rows[~tested]))
-    return tested_on(trial, *_split(table, rows[tested])[:2])
-
-
-def _skipped(frame: pd.DataFrame) -> list[str]:
-    missing = frame.isna()
-    counts = ", ".join(f"{name}: {count:,}" for name, count in missing.sum().items() if count)
-    total = missing.any(axis=1).sum()
-    return [f"Skipped {total:,} of {len(frame):,} rows for a missing value ({counts})."] if total else []
+def _skipped(rows: Rows) -> list[str]:
+    counts = ", ".join(f"{name}: {count:,}" for name, count in rows.gaps.items() if count)
+    total = rows.n_rows - rows.n_complete
+    return [f"Skipped {total:,} of {rows.n_rows:,} rows for a missing value ({counts})."] if total else []
 
 
 def _kernel(spec: str) -> tuple[str, Kernel]:

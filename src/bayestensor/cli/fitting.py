@@ -7,15 +7,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from bayestensor.cli.info import describe
-from bayestensor.cli.printing import Outcome, warnings_as_notes
+from bayestensor.cli.printing import Outcome, warnings_as_notes, with_flags
 from bayestensor.cli.report import write_page
 from bayestensor.estimators.assessment import Assessment, assess, measurements
-from bayestensor.foundations.typing import Array
 
-_MOST_TESTED = 100_000
+MOST_TESTED = 100_000
 _CONNECT_SECONDS = 10
 
 
@@ -36,25 +33,23 @@ def cluster(address: str | None) -> Iterator[None]:
         yield
 
 
-def held_out(count: int, fraction: float, seed: int) -> Array:
-    """Which of `count` measurements to test on."""
-    n_tested = round(count * fraction)
-    if not 0 < n_tested < count - 1:
+def check_holdout(count: int, fraction: float) -> None:
+    if not 0 < round(count * fraction) < count - 1:
         raise ValueError(f"--holdout {fraction} of {count} measurements leaves too few to test on or to fit")
-    tested = np.zeros(count, dtype=bool)
-    tested[np.random.default_rng(seed).choice(count, n_tested, replace=False)] = True
-    return tested
 
 
 def tested_on(trial: Any, X: Any, y: Any = None) -> Assessment:
-    return assess(trial, *measurements(trial, X, y, _MOST_TESTED), held_out=True)
+    return assess(trial, *measurements(trial, X, y, MOST_TESTED), held_out=True)
 
 
 def fit_with_remarks(model: Any, *data: Any) -> list[str]:
     """Fit, and return what the model warned of, which belongs in its file and its report."""
     with warnings_as_notes() as remarks:
-        model.fit(*data)
-    return remarks
+        try:
+            model.fit(*data)
+        except (TypeError, ValueError) as error:
+            raise ValueError(with_flags(str(error))) from error
+    return list(map(with_flags, remarks))
 
 
 def hand_over(

@@ -1,12 +1,14 @@
 """`bayestensor predict`."""
 
 import json
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from bayestensor.cli.outputs import check_output
 from bayestensor.cli.printing import Outcome
@@ -15,9 +17,10 @@ from bayestensor.estimators.description import quantity_of
 from bayestensor.estimators.loading import load
 from bayestensor.files import formats
 from bayestensor.files.array_output import write_arrays
-from bayestensor.files.reading import TableOptions
-from bayestensor.files.table_output import TABLE_OUTPUTS, csv_bytes, input_columns, write_table
-from bayestensor.files.tables import read_like
+from bayestensor.files.partitions import parts_to_stream, tables_like
+from bayestensor.files.reading import Reading, TableOptions
+from bayestensor.files.table_output import TABLE_OUTPUTS, input_columns, write_csv, write_table
+from bayestensor.files.tables import Table, read_like
 from bayestensor.foundations.typing import Array
 
 _GRID_OUTPUTS = tuple(suffix for suffix in formats.ARRAYS if suffix != ".npy")
@@ -38,67 +41,96 @@ def run(
     if output:
         check_output(output, [model_file, *files], TABLE_OUTPUTS + (_GRID_OUTPUTS if grid else ()))
     model, options = load(model_file), TableOptions(**reading_flags)
+    predictor = _Predictor(model, level, include_noise=not signal)
     if grid:
         axes = grid_axes(model, grid, options)
-        rows = frame = pd.MultiIndex.from_product(axes.values(), names=axes).to_frame(index=False)
-        notes = []
+        points = pd.MultiIndex.from_product(axes.values(), names=axes).to_frame(index=False)
+        frames: Iterable[pd.DataFrame] = [predictor.beside(points, points)]
     else:
-        table = read_like(files, reading_of(model), options)
-        rows, frame, notes = table.frame, input_columns(table, output), table.notes
+        frames = (
+            predictor.beside(input_columns(table, output), table.frame, table.notes)
+            for table in _tables(files, reading_of(model), options)
+        )
 
-    results, outcome = _predict(model, rows, level, include_noise=not signal)
-    outcome.notes += notes
+    rows = {}
     if output and formats.suffix(output) in _GRID_OUTPUTS:
-        write_arrays(_on_grid(results, axes, quantity_of(model)[1]), output)
+        (frame,) = frames
+        write_arrays(_on_grid(frame[predictor.names], axes, quantity_of(model)[1]), output)
+    elif output:
+        write_table(frames, output)
+    elif with_rows:
+        records = pd.concat(frames).to_json(orient="records", date_format="iso", double_precision=15)
+        rows = {"rows": json.loads(records)}
     else:
-        # Earlier results in the input are kept beside the new ones.
-        frame = frame.rename(columns={name: f"{name}_input" for name in results}).assign(**results)
-        if output:
-            write_table(frame, output)
-        elif with_rows:
-            outcome.facts["rows"] = json.loads(
-                frame.to_json(orient="records", date_format="iso", double_precision=15)
-            )
-        else:
-            outcome.data = csv_bytes(frame)
-    if output:
-        outcome.written["predictions"] = str(output)
+        write_csv(frames, sys.stdout.buffer)
+    outcome = predictor.outcome()
+    outcome.facts |= rows
+    outcome.written = {"predictions": str(output)} if output else {}
+    outcome.is_aside = output is None
     return outcome
 
 
-def _predict(
-    model: Any, rows: pd.DataFrame, level: float, include_noise: bool
-) -> tuple[dict[str, Array], Outcome]:
-    complete = rows.notna().all(axis=1).to_numpy()
-    values = np.full((4, len(rows)), np.nan)
-    notes: list[str] = []
-    if complete.any():
-        queries, notes = as_queries(model, rows[complete])
-        values[:2, complete] = model.predict(queries, return_std=True, include_noise=include_noise)
-        values[2:, complete] = model.predict_interval(queries, level=level, include_noise=include_noise)
-    target = reading_of(model).target.name
-    results = {
-        f"{target}_{part}": row for part, row in zip(("mean", "std", "lower", "upper"), values, strict=True)
-    }
-
-    n_empty = int((~complete).sum())
-    if n_empty:
-        notes.append(f"{n_empty:,} rows lack a coordinate; they are kept, with empty results.")
-    lines = {
-        "rows": f"{len(rows):,}",
-        "columns": ", ".join(results),
-        "interval": f"{100 * level:g}%, for {'a new measurement' if include_noise else 'the signal'}",
-    }
-    facts = {"n_rows": len(rows), "n_skipped": n_empty, "columns": list(results), "level": level}
-    return results, Outcome(facts, {f"Predictions of {target}": lines}, notes)
+def _tables(files: Sequence[Path], reading: Reading, options: TableOptions) -> Iterable[Table]:
+    parts = parts_to_stream(files)
+    return tables_like(parts, reading, options) if parts else [read_like(files, reading, options)]
 
 
-def _on_grid(results: dict[str, Array], axes: dict[str, Array], units: str) -> dict[str, Any]:
+class _Predictor:
+    """Predicts part after part, and keeps count."""
+
+    def __init__(self, model: Any, level: float, include_noise: bool) -> None:
+        self._model, self._level, self._include_noise = model, level, include_noise
+        self._target = reading_of(model).target.name
+        self.names = [f"{self._target}_{part}" for part in ("mean", "std", "lower", "upper")]
+        self._n_rows = self._n_empty = 0
+        self._notes: list[str] = []
+
+    def beside(self, given: pd.DataFrame, rows: pd.DataFrame, notes: Sequence[str] = ()) -> pd.DataFrame:
+        """The columns `given`, then the results for `rows`. Earlier results among them are renamed."""
+        complete = rows.notna().all(axis=1).to_numpy()
+        self._n_rows += len(rows)
+        self._n_empty += int((~complete).sum())
+        self._notes += notes
+        results = np.full((4, len(rows)), np.nan)
+        if complete.any():
+            results[:, complete] = self._results(rows[complete])
+        given = given.rename(columns={name: f"{name}_input" for name in self.names})
+        return given.assign(**dict(zip(self.names, results, strict=True)))
+
+    def outcome(self) -> Outcome:
+        notes = list(dict.fromkeys(self._notes))
+        if self._n_empty:
+            notes.append(f"{self._n_empty:,} rows lack a coordinate; they are kept, with empty results.")
+        of_what = "a new measurement" if self._include_noise else "the signal"
+        lines = {
+            "rows": f"{self._n_rows:,}",
+            "columns": ", ".join(self.names),
+            "interval": f"{100 * self._level:g}%, for {of_what}",
+        }
+        facts = {
+            "n_rows": self._n_rows,
+            "n_skipped": self._n_empty,
+            "columns": self.names,
+            "level": self._level,
+        }
+        return Outcome(facts, {f"Predictions of {self._target}": lines}, notes)
+
+    def _results(self, rows: pd.DataFrame) -> list[Array]:
+        queries, notes = as_queries(self._model, rows)
+        self._notes += notes
+        mean, std = self._model.predict(queries, return_std=True, include_noise=self._include_noise)
+        if self._include_noise:
+            return [mean, std, *self._model.predict_interval(queries, level=self._level)]
+        reach = ndtri(0.5 + self._level / 2) * std
+        return [mean, std, mean - reach, mean + reach]
+
+
+def _on_grid(results: pd.DataFrame, axes: dict[str, Array], units: str) -> dict[str, Any]:
     import xarray as xr
 
     shape = tuple(map(len, axes.values()))
     attrs = {"units": units} if units else {}
     return {
-        name: xr.DataArray(row.reshape(shape), list(axes.items()), attrs=attrs)
+        name: xr.DataArray(row.to_numpy().reshape(shape), list(axes.items()), attrs=attrs)
         for name, row in results.items()
     }

@@ -1,6 +1,7 @@
 """What a command has to say, as a short summary or as one JSON object."""
 
 import json
+import re
 import shutil
 import sys
 import textwrap
@@ -12,6 +13,8 @@ from typing import Any
 
 import click
 
+_FORM_FLAGS = {"CP": "--form cp", "TensorTrain": "--form train"}
+
 
 @dataclass
 class Outcome:
@@ -21,8 +24,8 @@ class Outcome:
     """What people read: lines of a key and a text, under headings."""
     notes: list[str] = field(default_factory=list)
     written: dict[str, str] = field(default_factory=dict)
-    data: bytes | None = None
-    """Results for standard output, which move the summary to standard error."""
+    is_aside: bool = False
+    """Whether the results went to standard output, so that the summary must go to standard error."""
 
     def print(self, as_json: bool) -> None:
         if as_json:
@@ -33,9 +36,7 @@ class Outcome:
         paragraphs.append(
             "\n".join(f"Wrote the {what} to {_tame(path)}" for what, path in self.written.items())
         )
-        if self.data is not None:
-            click.echo(self.data, nl=False)
-        _echo("\n\n".join(filter(None, paragraphs)), to_error=self.data is not None)
+        _echo("\n\n".join(filter(None, paragraphs)), to_error=self.is_aside)
 
 
 @contextmanager
@@ -43,11 +44,22 @@ def warnings_as_notes() -> Iterator[list[str]]:
     """Yield a list that, once the block has ended, holds the warnings which concern the user."""
     notes: list[str] = []
     with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
         yield notes
     for_programmers = (DeprecationWarning, PendingDeprecationWarning, FutureWarning, ResourceWarning)
     notes += dict.fromkeys(
         str(each.message) for each in caught if not issubclass(each.category, for_programmers)
     )
+
+
+def with_flags(message: str) -> str:
+    """An estimator's message, in the words of the command line."""
+    message = re.sub(r"\b(max_rank|max_iter|noise_std|noise_ratio|noise_by)\b(=?)", _as_flag, message)
+    return re.sub(r"\bFunctional(CP|TensorTrain)\b(?! needs)", lambda form: _FORM_FLAGS[form[1]], message)
+
+
+def _as_flag(parameter: re.Match[str]) -> str:
+    return "--" + parameter[1].replace("_", "-") + " " * len(parameter[2])
 
 
 def print_error(message: str, as_json: bool) -> None:

@@ -30,13 +30,9 @@ class Mode:
             return self.values
         return evenly_spaced(self.values[0], self.values[1], n_points)
 
-    def middle(self) -> Any:
-        points = self.grid(3)
-        return points[len(points) // 2]
-
 
 def evenly_spaced(low: Any, high: Any, n_points: int) -> Array:
-    if not isinstance(low, np.datetime64):
+    if not isinstance(low, np.datetime64 | np.timedelta64):
         return np.linspace(low, high, n_points)
     microseconds = np.linspace(0, (high - low) / np.timedelta64(1, "us"), n_points)
     return low + microseconds.round().astype("timedelta64[us]")
@@ -53,7 +49,7 @@ def modes_of(model: Any) -> list[Mode]:
     return [
         Mode(
             key,
-            name := key if isinstance(key, str) else f"column {key}",
+            name := key if isinstance(key, str) else f"x{key}",
             _with_units(name, units.get(key)),
             np.asarray(model.domains_[key]),
             is_continuous=not isinstance(kernel, Categorical),

@@ -17,7 +17,9 @@ _NUMBER = {
     for mark, group in _GROUPING.items()
 }
 # Also "<0.5", "(3)", "12%" and "4.2 kg", but not labels such as "3A".
-_NUMBER_LIKE = r"^[^\pL\d#]{0,3}(\d[\d.,'’\pZ]*([eE][-+]?\d+)?([^\pL\d]{1,2}[^\d]{0,6})?|\d+[.,]\d+\pL{1,4})$"
+_NUMBER_LIKE = (
+    r"^[^\pL\d#]{0,3}(\d[\d.,'’\pZ]*([eE][-+]?\d+)?([^\pL\d]{1,2}|[ °][^\d]{1,7})?|\d+[.,]\d+\pL{1,4})$"
+)
 
 
 def parse_numbers(text: pa.Array, mark: str) -> Array:

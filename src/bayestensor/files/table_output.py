@@ -1,14 +1,17 @@
 """Writing tables. What was text stays text, also once a spreadsheet opens it."""
 
-import io
+import itertools
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+import pyarrow.parquet
 
 from bayestensor.files import formats, numbers
 from bayestensor.files.cells import Cells, as_text, flags, is_blank, is_text
@@ -31,7 +34,8 @@ def input_columns(table: Table, output: Path | None) -> pd.DataFrame:
     """
     typed = output is not None and suffix(output) in (".xlsx", *formats.PARQUET)
     mark = table.reading.decimal or "."
-    frames = [_frame(cells, mark if typed or mark == "," else None) for cells in table.files]
+    retyped = typed or mark == ","
+    frames = [_frame(cells, mark if retyped and cells.delimiter else None) for cells in table.files]
     frame = frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True)
     for column in table.reading.modes if typed else []:
         if column.kind == "date" and column.name in frame:
@@ -39,34 +43,35 @@ def input_columns(table: Table, output: Path | None) -> pd.DataFrame:
     return frame
 
 
-def write_table(frame: pd.DataFrame, path: Path) -> None:
-    if suffix(path) == ".xlsx" and len(frame) > _SHEET_ROWS:
-        raise FileError(f"a sheet holds {_SHEET_ROWS:,} rows, not {len(frame):,}; write .csv or .parquet")
+def write_table(frames: Iterable[pd.DataFrame], path: Path) -> None:
+    """Write the parts of one table, each as it comes."""
     with atomic_path(path) as draft:
         if suffix(path) in formats.PARQUET:
-            _arrow(frame).to_pandas().to_parquet(draft, index=False)
+            _write_parquet(map(_arrow, frames), draft)
         elif suffix(path) == ".xlsx":
-            _write_workbook(_arrow(frame), draft)
+            _write_workbook(map(_arrow, frames), draft)
         else:
-            draft.write_bytes(csv_bytes(frame, "\t" if suffix(path) == ".tsv" else ","))
+            with draft.open("wb") as file:
+                write_csv(frames, file, "\t" if suffix(path) == ".tsv" else ",")
 
 
-def csv_bytes(frame: pd.DataFrame, delimiter: str = ",") -> bytes:
-    table = _arrow(frame)
-    names = _defused(pa.array(table.column_names)).to_pylist()
-    columns = [_defused(column) if is_text(column) else _plain_dates(column) for column in table.columns]
-    special = f'["\r\n{delimiter}]'
-    # Arrow quotes all text or none, and quotes around numbers would make text of them for some readers.
-    quoted = any(
-        pc.any(pc.match_substring_regex(cells, special)).as_py() for cells in columns if is_text(cells)
-    )
-    options = pyarrow.csv.WriteOptions(
-        include_header=False, delimiter=delimiter, quoting_style="needed" if quoted else "none"
-    )
-    file = io.BytesIO()
-    file.write(pd.DataFrame(columns=names).to_csv(sep=delimiter, index=False, lineterminator="\n").encode())
-    pyarrow.csv.write_csv(pa.table(columns, names), file, options)
-    return file.getvalue()
+def write_csv(frames: Iterable[pd.DataFrame], file: BinaryIO, delimiter: str = ",") -> None:
+    for number, table in enumerate(map(_arrow, frames)):
+        names = _defused(pa.array(table.column_names)).to_pylist()
+        if number == 0:
+            file.write(
+                pd.DataFrame(columns=names).to_csv(sep=delimiter, index=False, lineterminator="\n").encode()
+            )
+        columns = [_defused(column) if is_text(column) else _plain_dates(column) for column in table.columns]
+        # Arrow quotes all text or none, and some readers take a number in quotes for text.
+        special = (
+            pc.match_substring_regex(cells, f'["\r\n{delimiter}]') for cells in filter(is_text, columns)
+        )
+        quoting = "needed" if any(pc.any(found).as_py() for found in special) else "none"
+        options = pyarrow.csv.WriteOptions(include_header=False, delimiter=delimiter, quoting_style=quoting)
+        text = pa.BufferOutputStream()
+        pyarrow.csv.write_csv(pa.table(columns, names), text, options)
+        file.write(text.getvalue())
 
 
 def _frame(cells: Cells, mark: str | None) -> pd.DataFrame:
@@ -75,6 +80,7 @@ def _frame(cells: Cells, mark: str | None) -> pd.DataFrame:
         if name or not is_blank(column).all():
             while name in columns:
                 name += "_"
+            column = column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
             columns[name] = _as_numbers(column, mark) if mark and is_text(column) else column
     return pa.table(columns).to_pandas(types_mapper=pd.ArrowDtype)
 
@@ -110,10 +116,24 @@ def _plain_dates(column: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(column.cast(pa.string()), r"( 00:00:00)?(\.0+)?$", "")
 
 
-def _write_workbook(table: pa.Table, path: Path) -> None:
+def _write_parquet(tables: Iterator[pa.Table], path: Path) -> None:
+    first = next(tables)
+    with pyarrow.parquet.ParquetWriter(path, first.schema) as writer:
+        for table in itertools.chain([first], tables):
+            writer.write_table(table.cast(first.schema))
+
+
+def _write_workbook(tables: Iterator[pa.Table], path: Path) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
 
+    table = next(tables)
+    for more in tables:
+        table = pa.concat_tables([table, more])
+        if len(table) > _SHEET_ROWS:
+            break
+    if len(table) > _SHEET_ROWS:
+        raise FileError(f"a sheet holds only {_SHEET_ROWS:,} rows; write .csv or .parquet")
     book = Workbook(write_only=True)
     sheet = book.create_sheet("bayestensor")
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -116,6 +117,14 @@ def interpret_like(
     known = {"decimal": reading.decimal, "date_order": reading.date_order}
     frame, _, shown = _read_files(files, columns, options, known)
     return Table(frame, replace(reading, decimal=shown.get("decimal")), files)
+
+
+def check_codes(values: Any, columns: list[Column], options: TableOptions, source: str) -> None:
+    """Refuse a column of `values` that seems to hold a missing-value code."""
+    for column in columns:
+        if column.kind == "number" and not Codes.of(column.name, options.missing).all_real:
+            sample = survey(np.asarray(values[column.name]))
+            refuse_suspect_code(sample, f"{source}: column {column.name!r}", column.name)
 
 
 def table_files(paths: Sequence[Path]) -> list[Path]:
@@ -245,10 +254,7 @@ def _check(table: Table, columns: list[Column], options: TableOptions) -> None:
     source = table.files[0].source + (" (with the other files)" if len(table.files) > 1 else "")
     if table.frame.empty:
         raise FileError(f"{source} has a header but no rows")
-    for column in columns:
-        if column.kind == "number" and not Codes.of(column.name, options.missing).all_real:
-            place = f"{source}: column {column.name!r}"
-            refuse_suspect_code(survey(table.frame[column.name].to_numpy()), place, column.name)
+    check_codes(table.frame, columns, options, source)
 
 
 def _refuse_incomplete(table: Table) -> None:

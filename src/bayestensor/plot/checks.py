@@ -17,6 +17,9 @@ def elbo(model: Any, ax: Axes | None = None) -> Axes:
     history = np.asarray(model.elbo_history_)
     ax.plot(np.arange(1, len(history) + 1), history, marker="o", markersize=3)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    if np.ptp(history) < 1:
+        # Gains far below one unit are no gains, and should look level.
+        ax.set_ylim(history[-1] - 2, history[-1] + 1)
     ax.set(xlabel="sweep", ylabel="ELBO")
     return ax
 

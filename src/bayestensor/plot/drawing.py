@@ -34,11 +34,13 @@ def panels(axes: Sequence[Axes] | Array | None, count: int) -> Array:
 
 
 def add_panels(figure: Any, count: int) -> Array:
-    """Size an empty figure for `count` panels, two to a row, and add them."""
+    """Add `count` panels to an empty figure, two to a row. An odd last one takes its whole row."""
     columns, rows = min(count, 2), (count + 1) // 2
     figure.set_size_inches(PANEL_INCHES[0] * columns, PANEL_INCHES[1] * rows)
-    figure.set_layout_engine("constrained")
-    return np.array([figure.add_subplot(rows, columns, number + 1) for number in range(count)], dtype=object)
+    figure.set_layout_engine("constrained", wspace=0.05, hspace=0.06)
+    grid = figure.add_gridspec(rows, columns)
+    places = [grid[number] for number in range(count - 1)] + [grid[count - 1 :]]
+    return np.array([figure.add_subplot(place) for place in places], dtype=object)
 
 
 def words(text: Any, limit: int = 48) -> str:
@@ -56,6 +58,9 @@ def title(ax: Axes, text: str) -> None:
 def place(axis: Axis, mode: Mode, values: Array) -> Array:
     """Label `axis` for `mode`, and return the positions of `values` along it."""
     axis.set_label_text(words(mode.label))
+    if values.dtype.kind == "m":
+        axis.set_label_text(f"{words(mode.label)} [days]")
+        values = values / np.timedelta64(1, "D")
     if values.dtype.kind in "iufM" and _is_monotonic(values):
         if values.dtype.kind == "M":
             locator = AutoDateLocator(minticks=3, maxticks=6)

@@ -34,6 +34,9 @@ def factors(
     """
     mode = find_mode(modes_of(model), column)
     points = _points(mode, _LINE_POINTS)
+    if mode.is_continuous and _LINE_POINTS // 2 < len(model.sites_[mode.key]) < 10 * _LINE_POINTS:
+        # A function may change from one site to the next, which an even grid would hide.
+        points = np.union1d(model.sites_[mode.key], points[:: _LINE_POINTS // 40])
     mean, std = (
         np.reshape(part, (len(points), -1)) for part in model.factor(mode.key, at=points, return_std=True)
     )
@@ -48,7 +51,7 @@ def factors(
             "zorder": 2 + shown - component,
         }
         if mode.is_continuous:
-            ax.plot(x, centre, linewidth=1.2, **style)
+            ax.plot(x, centre, linewidth=1, **style)
             ax.fill_between(x, centre - half, centre + half, color=style["color"], alpha=0.2, linewidth=0)
         else:
             ax.errorbar(x, centre, half, fmt="o", markersize=4, **style)
@@ -76,7 +79,7 @@ def surface(
     model : a functional model
     x, y : names or positions of two columns
     at : dict, optional
-        The value at which each other column is held. The default is the middle of its range.
+        The value at which each other column is held. The default is the middle one of its training values.
     axes : two Matplotlib axes, optional
 
     Returns
@@ -88,7 +91,7 @@ def surface(
     if across is up:
         raise ValueError("x and y must be two different columns")
     given = {find_mode(modes, column).key: value for column, value in (at or {}).items()}
-    held = {mode.key: _held_at(mode, given) for mode in modes if mode is not across and mode is not up}
+    held = {mode.key: _held_at(model, mode, given) for mode in modes if mode is not across and mode is not up}
     xs, ys = _points(across, _MAP_POINTS), _points(up, _MAP_POINTS)
     columns = held | {across.key: np.tile(xs, len(ys)), up.key: np.repeat(ys, len(xs))}
     queries = pd.DataFrame({mode.key: columns[mode.key] for mode in modes})
@@ -107,6 +110,7 @@ def _points(mode: Mode, count: int) -> Array:
     return mode.grid(count) if mode.is_continuous else mode.values[:_MOST_CATEGORIES]
 
 
-def _held_at(mode: Mode, given: dict[Any, Any]) -> Any:
-    value = given.get(mode.key, mode.middle())
+def _held_at(model: Any, mode: Mode, given: dict[Any, Any]) -> Any:
+    sites = model.sites_[mode.key]
+    value = given.get(mode.key, sites[len(sites) // 2])
     return pd.Timestamp(value).to_datetime64() if mode.values.dtype.kind == "M" else value

@@ -40,9 +40,8 @@ def of_findings(model: Any, X: Any) -> list[Picture]:
         place = slice_name(modes, slice_of(model))
         caption = f"The slice {place}." if place else "The whole array."
         if X is not None:
-            caption += (
-                " A residual without a pattern means that only noise was removed. Grey cells are missing."
-            )
+            caption += " A residual without a pattern means that only noise was removed."
+            caption += " Grey cells are missing." if model.n_observations_ < X.size else ""
         return [
             _picture(caption, 2 if X is None else 4, lambda axes: plot.reconstruction(model, X, axes=axes))
         ]
@@ -68,13 +67,13 @@ def of_fit(model: Any, X: Any, y: Any, assessment: Assessment | None) -> list[Pi
     caption = f"How often the intervals hold the {which} measurements; honest intervals follow the diagonal."
     drawings: list[Callable[..., Any]] = [partial(draw_coverage, assessment)]
     if X is not None:
-        caption = f"Left: the data against the model's predictions. Right: {caption[0].lower()}{caption[1:]}"
+        caption = f"Left: the data against the final model. Right: {caption[0].lower()}{caption[1:]}"
         drawings.insert(0, partial(plot.predictions, model, X, y))
     return [_side_by_side(caption, drawings)]
 
 
 def of_search(model: Any) -> list[Picture]:
-    caption = "The ELBO weighs fit against size; higher is better. It levels off as the fit converges."
+    caption = "The ELBO weighs fit against size; higher is better. It rises with each sweep."
     drawings: list[Callable[..., Any]] = [partial(plot.elbo, model)]
     if len(getattr(model, "candidates_", ())) > 1:
         caption += " Right: the models that were compared, with the axes numbered from 0."

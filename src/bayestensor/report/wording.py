@@ -38,8 +38,9 @@ def fit(model: Any, assessment: Assessment | None) -> list[str]:
     )
     if assessment.rmse >= assessment.spread:
         return [f"{text}, so the model does no better than that."]
-    explained = math.floor(1000 * (1 - (assessment.rmse / assessment.spread) ** 2)) / 1000
-    return [f"{text}, so the model accounts for {explained:.1%} of the variance."]
+    explained = 1 - (assessment.rmse / assessment.spread) ** 2
+    share = "over 99.9%" if explained > 0.999 else f"{explained:.1%}"
+    return [f"{text}, so the model accounts for {share} of the variance."]
 
 
 def trust(model: Any, assessment: Assessment | None) -> list[str]:
@@ -64,9 +65,8 @@ def trust(model: Any, assessment: Assessment | None) -> list[str]:
         sentences.append(
             f"{covered}Away from the data, predictions settle to an average and error bars widen."
         )
-    sentences.append(
-        "The fit converged." if model.converged_ else "The fit stopped before it converged; raise --max-iter."
-    )
+    if not model.converged_:
+        sentences.append("The fit stopped before it converged; raise --max-iter.")
     return sentences
 
 
@@ -98,8 +98,10 @@ def _coverage(model: Any, assessment: Assessment) -> str:
     chance = 2 * math.sqrt(0.9 * 0.1 / assessment.n)
     if abs(assessment.coverage - 0.9) <= max(_COVERAGE_TOLERANCE, chance):
         verdict = "That agrees with what they claim."
-    elif assessment.coverage > 0.9:
+    elif assessment.coverage > 0.9 and assessment.held_out:
         verdict = "For most of the data the error bars are on the cautious side."
+    elif assessment.coverage > 0.9:
+        verdict = "More than 90% is usual there, since the fit has been drawn towards them."
     else:
         verdict = "That is too few: the error bars are too small for this data."
     which = "held-out" if assessment.held_out else "fitted"

@@ -1,0 +1,34 @@
+"""The complete rows of a table, in memory or streamed."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+
+@dataclass(frozen=True)
+class Rows:
+    frame: Any
+    """A pandas or Dask DataFrame, whose index is each row's number in the table."""
+    n_rows: int
+    """With those that have a gap."""
+    n_complete: int
+    gaps: pd.Series
+    """How many values each column lacks."""
+
+    @classmethod
+    def of(cls, table: pd.DataFrame) -> "Rows":
+        complete = table.dropna()
+        return cls(complete, len(table), len(complete), table.isna().sum())
+
+    def drawn(self, start: float, stop: float, seed: int) -> Any:
+        """The rows from one share to another of a random order, which `seed` fixes."""
+        if isinstance(self.frame, pd.DataFrame):
+            return _drawn(self.frame, start, stop, seed)
+        return self.frame.map_partitions(_drawn, start, stop, seed, meta=self.frame)
+
+
+def _drawn(frame: pd.DataFrame, start: float, stop: float, seed: int) -> pd.DataFrame:
+    order = np.random.default_rng([seed, *frame.index[:1]]).permutation(len(frame))
+    return frame.iloc[np.sort(order[round(start * len(frame)) : round(stop * len(frame))])]
