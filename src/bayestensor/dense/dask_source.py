@@ -1,6 +1,7 @@
 """Dask arrays as a source, and as results. Workers are sent parameters and return sums."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import dask
@@ -11,6 +12,7 @@ from dask.array.core import slices_from_chunks
 from bayestensor.dense.blocks import BLOCK_CELLS, Where, slabs
 from bayestensor.dense.products import Product
 from bayestensor.dense.sources import Source
+from bayestensor.foundations.threads import borrowed_threads
 from bayestensor.foundations.typing import Array
 
 _FAN_IN = 4
@@ -29,6 +31,10 @@ class DaskSource(Source):
             array = array.rechunk([part.stop for part in merged])
         self._blocks = list(zip(slices_from_chunks(array.chunks), array.to_delayed().ravel(), strict=True))
 
+    def in_use(self) -> AbstractContextManager[None]:
+        """Dask takes the cores, and BLAS's idle threads would spin on them between the passes."""
+        return borrowed_threads()
+
     def _totals(self, products: Sequence[Product]) -> list[Array]:
         totals = [np.zeros(product.shape(self.shape)) for product in products]
         sent = dask.delayed(_Job(products), traverse=False)
@@ -37,7 +43,7 @@ class DaskSource(Source):
             for where, block in wave:
                 key = repr([product.place(where) for product in products])
                 groups.setdefault(key, (where, []))[1].append(dask.delayed(_shares)(sent, block, where))
-            sums = dask.compute(*(_tree(sent, shares) for _, shares in groups.values()), optimize_graph=False)
+            sums = dask.compute(*(_tree(sent, parts) for _, parts in groups.values()), optimize_graph=False)
             for (where, _), shares in zip(groups.values(), sums, strict=True):
                 for product, total, share in zip(products, totals, shares, strict=True):
                     target = total[product.place(where)]

@@ -13,7 +13,7 @@ from bayestensor.dense.shapes import degrees_of_freedom, feasible_ranks, reduced
 from bayestensor.dense.sweeps import Fit
 from bayestensor.foundations import cores as algebra
 from bayestensor.foundations.cores import Cores
-from bayestensor.foundations.train import Train
+from bayestensor.foundations.train import Train, selected_array
 from bayestensor.foundations.typing import Array
 from bayestensor.foundations.vmf import frame_moments
 
@@ -28,6 +28,9 @@ class Posterior(Protocol):
 
     mean: Train
     noise_std: float
+
+    def average(self, selection: Selection) -> Array:
+        """The posterior mean of a block or of weighted sums. Weights may be a vector, which removes its axis."""
 
     def cell_std(self, indices: Array) -> Array:
         """`(n,)` for the cells `(n, M)`."""
@@ -55,8 +58,8 @@ class VariationalPosterior:
     """The variational posterior with the gauge projected out.
 
     Its factors count a turn of a bond as uncertainty, though the next core undoes it. What remains is white
-    noise in each direction in which the train can move. With Lₘ and Rₘ the orthonormal bases left and right of
-    bond m, a cell's variance is `spread`² Σₘ (‖Lₘ₋₁‖² − ‖Lₘ‖²) ‖Rₘ‖², where the last term has no Lₘ.
+    noise in each direction in which the train can move. With Lₘ and Rₘ the orthonormal bases left and right
+    of bond m, a cell's variance is `spread`² Σₘ (‖Lₘ₋₁‖² − ‖Lₘ‖²) ‖Rₘ‖², where the last term has no Lₘ.
 
     `spread` is the noise of one observation, widened to cover components too faint to be given a rank.
     """
@@ -75,6 +78,9 @@ class VariationalPosterior:
 
     def state(self) -> dict[str, Any]:
         return {"mean": self.mean, "noise_std": self.noise_std, "spread": self.spread}
+
+    def average(self, selection: Selection) -> Array:
+        return selected_array(self.mean, selection)
 
     def cell_std(self, indices: Array) -> Array:
         left, _, right = self._frames
@@ -182,5 +188,5 @@ def _block_variances(left: Cores, right: Cores, squares: list[Array]) -> Array:
             rows = (rows @ core.reshape(len(core), -1)).reshape(-1, core.shape[2])
             before = np.einsum("ij,ij->i", rows, rows)
             free = np.maximum(free - before, 0.0)
-        total += np.outer(free, after.pop()).reshape(total.shape)
+        total += np.einsum("i,j->ij", free, after.pop()).reshape(total.shape)
     return total

@@ -122,13 +122,13 @@ class Compression(Product):
 
 @dataclass(frozen=True)
 class Sample(Product):
-    """The cells on a regular lattice: every `steps[axis]`-th along each axis, from the middle of the first."""
+    """The cells on a regular lattice: the middle one of every `steps[axis]` along each axis."""
 
     steps: Sequence[int]
 
     @classmethod
     def of_fibres(cls, shape: Sequence[int], thinned: Sequence[int], count: int) -> "Sample":
-        """At least `count` positions over the `thinned` axes if they have that many, thinning the first most."""
+        """About `count` positions over the `thinned` axes, or all that they have. The first thin most."""
         sizes, steps = [shape[axis] for axis in thinned], [1] * len(shape)
         surplus = math.prod(sizes) / count
         for done, (axis, size) in enumerate(zip(thinned, sizes, strict=True)):

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bayestensor.dense.observations import MOST_LITERAL_CELLS
 from bayestensor.foundations import cores as algebra
 from bayestensor.foundations.train import Train
 from bayestensor.foundations.typing import Array
 
 _ROUNDING = 1e-15
-_LARGEST_PAIR = 2**24
+_LARGEST_PAIR = 2**21
 
 
 def reordered(train: Train, order: Sequence[int]) -> list[Array]:
@@ -21,7 +22,8 @@ def reordered(train: Train, order: Sequence[int]) -> list[Array]:
         cores = algebra.truncate(cores, _ROUNDING)
         for bond in range(len(cores) - 1):
             if places[bond] > places[bond + 1]:
-                if cores[bond][:, :, 0].size * cores[bond + 1][0].size > _LARGEST_PAIR:
+                pair = cores[bond][:, :, 0].size * cores[bond + 1][0].size
+                if pair > _LARGEST_PAIR and train.size > MOST_LITERAL_CELLS:
                     raise ValueError(
                         f"This Train is chained in the order {train.order}, and its ranks grow too large to "
                         f"hold in the order {tuple(order)}. Fit it with order={train.order}."

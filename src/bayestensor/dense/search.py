@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
@@ -11,7 +12,7 @@ from bayestensor.dense.bonds import at_ranks
 from bayestensor.dense.chains import ArrayChain, Chain, TrainChain
 from bayestensor.dense.copies import SearchCopy, in_memory, laid_out, search_copy
 from bayestensor.dense.observations import Observations
-from bayestensor.dense.ranks import SMALL_CELLS, Settings, fit_best_ranks, fit_given_ranks
+from bayestensor.dense.ranks import SMALL_CELLS, Settings, fit_best_ranks, fit_given_ranks, rank_caps
 from bayestensor.dense.reorder import reordered
 from bayestensor.dense.shapes import feasible_ranks, require_room, uniform_ranks
 from bayestensor.dense.sources import Source
@@ -53,6 +54,13 @@ def choose(
     start: Train | None = None,
 ) -> Choice:
     """Fit the data along `order`, or along the best order if that is None."""
+    with observations.data.in_use() if isinstance(observations.data, Source) else nullcontext():
+        return _choose(observations, ranks, order, settings, start)
+
+
+def _choose(
+    observations: Observations, ranks: Ranks, order: Order | None, settings: Settings, start: Train | None
+) -> Choice:
     data = observations.data
     if isinstance(data, Source) and data.size <= SMALL_CELLS:
         data = in_memory(data)
@@ -107,7 +115,7 @@ def _search(
     else:
         candidates = _compare(proposals, on_copy, ranks, settings)
     order, fit = candidates[0]
-    if copy.bases or (fit.capped and max(fit.ranks) != settings.max_rank):
+    if copy.bases or (fit.capped and max(fit.ranks) < max(rank_caps(along(order), settings.max_rank))):
         candidates[0] = Candidate(order, _fit(along(order), ranks, settings, copy.lifted(fit.cores, order)))
     return Choice(along(order), candidates)
 
@@ -121,8 +129,9 @@ def _compare(
     """Fit the proposed orders, the given one and the best one's mirror, at ranks that keep this quick."""
 
     def fitted(order: Order, limit: int, start: Cores | None = None) -> Candidate:
-        limited = replace(settings, max_rank=min(limit, _SEARCH_RANK, settings.max_rank or limit))
-        return Candidate(order, _fit(along(order), rank, limited, start))
+        chain = along(order)
+        limit = min(limit, _SEARCH_RANK, max(rank_caps(chain, settings.max_rank)))
+        return Candidate(order, _fit(chain, rank, replace(settings, max_rank=limit), start))
 
     reach = _OUT_OF_REACH * proposals[0][0]
     candidates = [fitted(order, _SEARCH_RANK) for size, order in proposals if size <= reach]
@@ -139,7 +148,7 @@ def _compare(
 
 
 def _ranked(candidates: list[Candidate]) -> list[Candidate]:
-    """Best first. Of orders that spell the best model in different ways, the lowest stands for those above it."""
+    """Best first. Of orders that spell the best model differently, the lowest stands for those above it."""
     candidates = sorted(candidates, key=lambda candidate: -candidate.fit.elbo)
     best = candidates[0].fit
     same = [

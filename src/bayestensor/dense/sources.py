@@ -3,6 +3,7 @@
 import math
 import mmap
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,10 @@ class Source:
             self.compute()
         assert self._norm is not None
         return self._norm
+
+    def in_use(self) -> AbstractContextManager[None]:
+        """To be held for the length of a fit."""
+        return nullcontext()
 
     def compute(self, *products: Product) -> list[Array]:
         """The products, in one pass over the data. The first also finds the norm and checks the cells."""

@@ -73,8 +73,8 @@ def survey(
 ) -> TrainChain:
     """The array projected on a train of ranks `widths`.
 
-    It starts from `start`, or from directions drawn by `rng`, or else from a sample of the array. It ends when
-    the leading `rank` components at the cut have settled; by default, all that stand above the noise.
+    It starts from `start`, or from directions drawn by `rng`, or else from a sample of the array. It ends
+    when the leading `rank` components at the cut have settled; by default, all that stand above the noise.
     """
     observations = chain.observations
     left, right = _Half(chain, widths, left=True), _Half(chain, widths, left=False)

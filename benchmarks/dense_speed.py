@@ -1,0 +1,171 @@
+"""The time and memory of `BayesianTensorTrain` in main memory, beside TensorLy and teneva."""
+
+import functools
+import math
+import statistics
+import tracemalloc
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+import bayestensor as bt
+from bayestensor.datasets.synthetic import PAPER_RANKS, PAPER_SHAPE, add_noise, random_train
+from benchmarks.harness import Rows, table, timed
+
+ARRAYS = {
+    "Paper's array": (PAPER_SHAPE, PAPER_RANKS),
+    "100⁴, rank 10": ((100,) * 4, 10),
+    "400³, rank 20": ((400,) * 3, 20),
+    "10⁸, rank 5": ((10,) * 8, 5),
+    "2²⁶, rank 6": ((2,) * 26, 6),
+}
+
+
+@table
+def tensor_train_speed() -> Rows:
+    """Tensor train: speed beside the peers.
+
+    Random trains at 10 dB. The peers are TensorLy's `tensor_train`, with its default and its randomized SVD,
+    and `teneva.svd`, all at the true ranks. The error is to the clean array, over the best peer's. Memory is
+    the most that a default fit allocates, over the input's size.
+    """
+    speedups = []
+    for name, (shape, ranks) in ARRAYS.items():
+        row = _beside_peers(shape, ranks)
+        speedups.append(row["Speed-up"])
+        yield {"Array": name, **row}
+    yield {"Array": "Geometric mean", **dict.fromkeys(row), "Speed-up": statistics.geometric_mean(speedups)}
+
+
+@table
+def tensor_train_tiny() -> Rows:
+    """Tensor train: a tiny array.
+
+    12×11×10×9 at rank 3 and 10 dB, beside TensorLy's `tensor_train` at that rank. Best of 50 runs.
+    """
+    truth = random_train((12, 11, 10, 9), 3, 0)
+    noisy, _ = add_noise(truth, 10, 1)
+    peer, _ = timed(_peers(noisy, truth.ranks)["TensorLy"], 50)
+    for name, ranks in [("Given ranks", 3), ("Default", "auto")]:
+        seconds, _ = timed(_fitting(noisy, ranks), 50)
+        yield {"Fit": name, "Milliseconds": seconds * 1e3, "Over TensorLy": seconds / peer}
+
+
+@table
+def tensor_train_shapes() -> Rows:
+    """Tensor train: other shapes, each at two sizes.
+
+    Seconds for a default fit and for one at the ranks and order that it found, beside the quicker of TensorLy's
+    two SVDs at those. The trains are at 10 dB; the last two arrays are not low-rank.
+    """
+    rng = np.random.default_rng(0)
+
+    def noisy(shape: Sequence[int], rank: int) -> np.ndarray:
+        return add_noise(random_train(shape, rank, rng), 10, rng)[0]
+
+    def without_a_gap(size: int) -> np.ndarray:
+        walk = rng.standard_normal((size,) * 3)
+        return walk.cumsum(axis=0).cumsum(axis=1).cumsum(axis=2)
+
+    kinds: dict[str, list[Callable[[], np.ndarray]]] = {
+        "Matrix, rank 20": [lambda n=n: noisy((n, n), 20) for n in (1000, 3200)],
+        "Two long modes, rank 5": [lambda n=n: noisy((n, n, 5), 5) for n in (450, 1400)],
+        "One long mode, rank 6": [lambda n=n: noisy((8, n, 8), 6) for n in (16_000, 160_000)],
+        "Modes of size 3, rank 5": [lambda n=n: noisy((3,) * n, 5) for n in (13, 15)],
+        "Rank 50": [lambda n=n: noisy((n,) * 3, 50) for n in (100, 215)],
+        "float32, rank 8": [lambda n=n: noisy((n,) * 4, 8).astype(np.float32) for n in (32, 56)],
+        "White noise": [lambda n=n: rng.standard_normal((n,) * 3) for n in (100, 215)],
+        "Brownian sheet": [lambda n=n: without_a_gap(n) for n in (100, 215)],
+    }
+    for name, makers in kinds.items():
+        for make in makers:
+            array = make()
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always")
+                default, model = timed(_fitting(array))
+                given, _ = timed(_fitting(array, model.ranks_, order=model.order_))
+            peers = _peers(array.transpose(model.order_), model.ranks_)
+            yield {
+                "Array": name,
+                "Cells": f"{array.size:.1e}",
+                "Highest rank": max(model.ranks_),
+                "Default": default,
+                "Given": given,
+                "TensorLy": min(timed(peers[peer])[0] for peer in ("TensorLy", "TensorLy, randomized")),
+                "Warning": "not low-rank" if any("not low-rank" in str(w.message) for w in caught) else "",
+            }
+
+
+@table
+def tensor_train_queries() -> Rows:
+    """Tensor train: using a fitted model.
+
+    Seconds for four modes at rank 10, beside the mean alone from TensorLy (`tt_to_tensor`) or teneva
+    (`get_many`).
+    """
+    import teneva
+    import tensorly
+
+    for size, n_cells in [(32, 10**5), (56, 10**6)]:
+        model = _fitting(add_noise(random_train((size,) * 4, 10, 0), 10, 1)[0], 10)()
+        cells = np.random.default_rng(0).integers(size, size=(n_cells, 4))
+        calls = [
+            (
+                f"reconstruct, {size}⁴",
+                model.reconstruct,
+                functools.partial(tensorly.tt_to_tensor, model.cores_),
+            ),
+            (
+                f"predict, {n_cells:,} cells",
+                functools.partial(model.predict, cells),
+                functools.partial(teneva.get_many, model.cores_, cells),
+            ),
+        ]
+        for name, ours, peer in calls:
+            yield {
+                "Call": name,
+                "Mean": timed(ours, 3)[0],
+                "With std": timed(functools.partial(ours, return_std=True), 3)[0],
+                "Peer": timed(peer, 3)[0],
+            }
+
+
+def _beside_peers(shape: Sequence[int], ranks: Any) -> dict[str, Any]:
+    truth = random_train(shape, ranks, 0)
+    noisy, _ = add_noise(truth, 10, 1)
+    repeats = 5 if math.prod(shape) < 10**7 else 1
+    peers = {name: timed(call, repeats) for name, call in _peers(noisy, truth.ranks).items()}
+    given, model = timed(_fitting(noisy, truth.ranks), 2 * repeats + 1)
+    automatic, _ = timed(_fitting(noisy, order="given"), 2 * repeats + 1)
+    default, _ = timed(_fitting(noisy), repeats)
+    tracemalloc.start()
+    _fitting(noisy)()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    least_error = min((bt.Train(cores) - truth).norm() for _, cores in peers.values())
+    return {
+        **{f"{name} (s)": seconds for name, (seconds, _) in peers.items()},
+        "Given ranks (s)": given,
+        "Speed-up": min(seconds for seconds, _ in peers.values()) / given,
+        "Error": (model.train_ - truth).norm() / least_error,
+        "Automatic ranks (s)": automatic,
+        "Default (s)": default,
+        "Memory": peak / noisy.nbytes,
+    }
+
+
+def _fitting(array: Any, *ranks: Any, **options: Any) -> Callable[[], bt.BayesianTensorTrain]:
+    return lambda: bt.BayesianTensorTrain(*ranks, **options).fit(array)
+
+
+def _peers(array: np.ndarray, ranks: Sequence[int]) -> dict[str, Callable[[], list[np.ndarray]]]:
+    import teneva
+    from tensorly.decomposition import tensor_train
+
+    return {
+        "TensorLy": lambda: tensor_train(array, [1, *ranks, 1]).factors,
+        "TensorLy, randomized": lambda: tensor_train(array, [1, *ranks, 1], svd="randomized_svd").factors,
+        "teneva": lambda: teneva.svd(array, r=max(ranks)),
+    }
