@@ -120,7 +120,7 @@ class SampledPosterior:
 
 
 def _halves(cores: Cores, cut: int, batch: int) -> Iterator[tuple[Array, Array]]:
-    """`batch` draws at a time, multiplied out on each side of the cut: `(draws, rows, r)`, `(draws, r, columns)`."""
+    """Batches of draws multiplied out on each side of the cut: `(batch, rows, r)`, `(batch, r, columns)`."""
     for start in range(0, len(cores[0]), batch):
         chosen = [core[start : start + batch] for core in cores]
         count = len(chosen[0])

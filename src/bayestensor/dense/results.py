@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ _LARGEST_LAZY_ARRAY = 2**44
 _ALTERNATIVE = "Use predict for chosen cells, contract for sums, or train_ for slices and algebra"
 
 
-def whole_array(posterior: Posterior, *, with_std: bool, noise_std: float, lazy: bool) -> list[Array]:
+def whole_array(posterior: Posterior, *, with_std: bool, noise_std: float, lazy: bool) -> list[Any]:
     """The mean and, if wanted, the standard deviation with `noise_std` added; as Dask arrays if `lazy`."""
     shape, size = posterior.mean.shape, posterior.mean.size
     makers = [functools.partial(_mean_block, posterior), functools.partial(_std_block, posterior, noise_std)]

@@ -15,7 +15,10 @@ _BLOCK_NUMBERS = 2**22
 
 
 class Slices(NamedTuple):
-    """k slices, each a matrix: the cells of the modes left of theirs by those of the modes right of it."""
+    """k slices, each a matrix: the cells of the modes left of theirs by those of the modes right of it.
+
+    On both sides, the mode at the end of the chain varies slowest.
+    """
 
     values: Array
     """`(k, rows, columns)`, zero where not observed."""
@@ -26,8 +29,8 @@ class Slices(NamedTuple):
 class SliceBasis:
     """What a train knows of the slices along its mode at `position`, in multiples of the noise.
 
-    A slice is L C Rᵀ, where L and R are orthonormal and lie along the principal axes of the fitted slices. The
-    coefficients C are independent normals, whose variances come from those slices.
+    A slice is L C Rᵀ, where L and R are orthonormal and lie along the principal axes of the fitted slices.
+    The coefficients C are independent normals, whose variances come from those slices.
     """
 
     def __init__(self, cores: Cores, position: int, noise_std: float) -> None:
@@ -73,7 +76,8 @@ class SliceBasis:
         for chosen, precision in self._whitened_precisions(slices):
             root = solve_slices(precision, np.zeros(precision.shape[:2]))[1] * np.sqrt(self.variance).ravel()
             pairs = np.zeros((len(chosen), packed.packed_size(rank), packed.packed_size(other_rank)))
-            np.add.at(pairs, (slice(None), *self._pair_positions()), root.mT @ root)
+            for sums, covariance in zip(pairs, root.mT @ root, strict=True):
+                np.add.at(sums, self._pair_positions(), covariance)
             for rows, columns, left, right in self._squared_blocks():
                 variances[chosen, rows, columns] = np.maximum(left @ pairs @ right.T, 0.0)
         return variances

@@ -76,7 +76,7 @@ def squared_core(form: Form, mode: int, second: Array) -> Array:
 
 
 def solve_slices(precision: Array, shift: Array) -> tuple[Array, Array]:
-    """The means `(S, R)` and covariance roots of Gaussians in information form. `precision` is overwritten."""
+    """The means `(S, R)` and covariance roots of Gaussians in information form. Overwrites `precision`."""
     root = inverse_root(precision)
     return (root.mT @ (root @ shift[..., None]))[..., 0], root
 
@@ -84,7 +84,7 @@ def solve_slices(precision: Array, shift: Array) -> tuple[Array, Array]:
 def inverse_root(matrices: Array) -> Array:
     """The inverse of each positive definite matrix's Cholesky factor. `matrices` is overwritten.
 
-    The diagonal is first raised by its own rounding error, so that a direction that is lost in rounding counts
+    The diagonal is first raised by its own rounding error, so that a direction lost in rounding counts
     as poorly known rather than as a negative variance.
     """
     side = matrices.shape[-1]

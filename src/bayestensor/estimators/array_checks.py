@@ -19,7 +19,7 @@ MOST_CELLS_LOADED = 2**27
 
 
 def checked_array(X: Any) -> Any:
-    """A `Train`, or an array of real numbers with two or more modes. Large data is neither read nor copied."""
+    """A `Train`, or an array of real numbers with two or more modes. Large data is not read or copied."""
     X = checked_values(X)
     if len(X.shape) < 2:
         raise ValueError(
@@ -48,8 +48,8 @@ def observed_cells(array: Array, may_be_empty: bool = False) -> tuple[Array, Arr
     values = np.ma.getdata(array, subok=False)
     observed, infinite = np.isfinite(values), np.isinf(values)
     if np.ma.is_masked(array):
-        observed &= ~array.mask
-        infinite &= ~array.mask
+        observed &= ~np.ma.getmaskarray(array)
+        infinite &= ~np.ma.getmaskarray(array)
     if infinite.any():
         raise ValueError(
             "The array holds infinite values. Replace them with NaN to have them treated as missing."
@@ -81,7 +81,7 @@ def axis_number(axis: Any, dims: tuple[Any, ...], n_modes: int, argument: str) -
         return dims.index(axis)
     names = f", or one of {dims}" if dims else "; names work once a DataArray is fitted"
     raise ValueError(
-        f"{argument} is {axis!r}, which is not an axis of the array. Give a number from 0 to {n_modes - 1}{names}."
+        f"{argument} is {axis!r}, which is not an axis. Give a number from 0 to {n_modes - 1}{names}."
     )
 
 
@@ -119,16 +119,16 @@ def checked_init(init: Any, shape: Sequence[int]) -> Train | None:
 def check_noise(noise_std: Any, noise_ratio: Any) -> None:
     if noise_std is not None and noise_ratio is not None:
         raise ValueError("Give noise_std or noise_ratio, not both: they state the same level in two ways.")
-    if noise_std is not None and not (isinstance(noise_std, Real) and 0 < noise_std < math.inf):
+    if noise_std is not None and not (isinstance(noise_std, Real) and 0 < float(noise_std) < math.inf):
         raise ValueError(f"noise_std must be a positive number, or None to learn it, not {noise_std!r}.")
-    if noise_ratio is not None and not (isinstance(noise_ratio, Real) and 0 < noise_ratio <= 1):
+    if noise_ratio is not None and not (isinstance(noise_ratio, Real) and 0 < float(noise_ratio) <= 1):
         raise ValueError(
             f"noise_ratio must be a fraction of the data's norm, in (0, 1], not {noise_ratio!r}."
         )
 
 
 def check_limits(tol: Any, max_iter: Any, max_rank: Any) -> None:
-    if not (isinstance(tol, Real) and 0 <= tol < math.inf):
+    if not (isinstance(tol, Real) and 0 <= float(tol) < math.inf):
         raise ValueError(f"tol must be a number of zero or more, not {tol!r}.")
     check_count("max_iter", max_iter)
     if max_rank is not None:

@@ -25,7 +25,7 @@ class GibbsResults:
 
     @property
     def draws_(self) -> "xr.Dataset":
-        """The noise level, the last bond's singular values and a few cells, by `chain` and `draw`, for ArviZ."""
+        """The noise level, the last bond's singular values and a few cells, by chain and draw, for ArviZ."""
         import xarray as xr
 
         traces = self._traces()

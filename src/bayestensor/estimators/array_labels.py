@@ -53,9 +53,9 @@ class Labels:
         labelled.name = self.name  # Left to itself, xarray takes a Dask array's key for a name.
         return labelled
 
-    def on_results(self, arrays: list[Array]) -> list["xr.DataArray"]:
+    def on_results(self, arrays: list[Array]) -> list[Any]:
         """A mean, and perhaps its standard deviation, which of the attributes keeps only the units."""
-        units = {key: value for key, value in self.attrs.items() if key == "units"}
+        units: dict[Hashable, Any] = {key: value for key, value in self.attrs.items() if key == "units"}
         of_std = Labels(self.dims, self.coords, None if self.name is None else f"{self.name}_std", units)
         return [labels.on(array) for labels, array in zip((self, of_std), arrays, strict=False)]
 
@@ -87,7 +87,7 @@ class Labels:
                 continue
             if not (known.is_unique and given.is_unique and given.isin(known).all()):
                 unknown = given[~given.isin(known)]
-                cause = f"has {unknown[0]!r}, which the model does not" if len(unknown) else "repeats a value"
+                cause = f"has {unknown[0]}, which the model does not" if len(unknown) else "repeats a value"
                 raise ValueError(
                     f"The coordinate {dim!r} {cause}. Put the array on the model's coordinates, as with "
                     "interp, or pass a plain array to match by position."
@@ -145,6 +145,8 @@ def contraction(weights: Any, labels: Labels | None, n_modes: int) -> tuple[dict
         if is_labelled(values) and dim in values.dims:
             values = by_axis[axis] = labels.aligned(values, [dim], 0.0).transpose(..., dim)
             changes[dim] = Labels.of(values).along(values.dims[0]) if values.ndim == 2 else None
+        elif is_labelled(values) and set(values.dims) & set(labels.dims):
+            raise ValueError(f"The weights for {dim!r} have the dimensions {values.dims}, and not {dim!r}.")
         else:
             changes[dim] = _bare(dim) if np.ndim(values) == 2 else None
     return by_axis, labels.with_dims(changes)
@@ -159,17 +161,31 @@ def _bare(dim: Hashable) -> Labels:
 
 def _coordinate_state(coord: "xr.Variable") -> dict[str, Any]:
     values, state = coord.to_numpy(), {"dims": coord.dims, "attrs": _plain(coord.attrs)}
-    if values.dtype != object or not hasattr(first := values.flat[0], "calendar"):
-        return {**state, "values": _plain(values)}
-    import cftime
+    if zone := getattr(coord.dtype, "tz", None):
+        return {**state, "values": coord.to_index().tz_convert(None).to_numpy(), "zone": str(zone)}
+    if values.dtype == object and hasattr(first := values.flat[0], "calendar"):
+        import cftime
 
-    units = f"microseconds since {first.year:04}-01-01"
-    return {**state, "values": np.asarray(cftime.date2num(values, units)), "time": (units, first.calendar)}
+        units = f"microseconds since {first.year:04}-01-01"
+        return {
+            **state,
+            "values": np.asarray(cftime.date2num(values, units)),
+            "time": (units, first.calendar),
+        }
+    return {**state, "values": _plain(values)}
 
 
 def _restored_coordinate(
-    dims: tuple[Hashable, ...], values: Array, attrs: dict[Hashable, Any], time: tuple[str, str] | None = None
+    dims: tuple[Hashable, ...],
+    values: Any,
+    attrs: dict[Hashable, Any],
+    zone: str | None = None,
+    time: tuple[str, str] | None = None,
 ) -> tuple[Any, ...]:
+    if zone is not None:
+        import pandas as pd
+
+        values = pd.DatetimeIndex(values, tz="UTC").tz_convert(zone)
     if time is not None:
         import cftime
 

@@ -1,4 +1,4 @@
-"""The predictive distribution at chosen cells: a normal, or after Gibbs sampling a mixture of one for each draw."""
+"""The predictive distribution at chosen cells: a normal, or a mixture of one for each Gibbs draw."""
 
 import math
 from collections.abc import Iterator

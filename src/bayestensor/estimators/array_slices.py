@@ -39,7 +39,7 @@ class NewSlices:
 
         values, observed = observed_cells(np.asanyarray(array), may_be_empty=True)
         self.position = train.order.index(self.axis)
-        self._layout = (self.axis, *(other for other in train.order if other != self.axis))
+        self._layout = (self.axis, *train.order[: self.position], *train.order[: self.position : -1])
         rows = math.prod(train.shape[other] for other in train.order[: self.position])
         stacks = [np.where(observed, values, 0.0).astype(np.float64, copy=False), observed]
         stacks = [

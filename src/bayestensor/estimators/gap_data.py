@@ -95,7 +95,7 @@ class GappyArray:
         return Observations(Source(filled), known and math.sqrt(known / self.share))
 
     def hold_out(self) -> None:
-        """Hide some observed cells from the fits, the same ones every time, if there are enough to tell by."""
+        """Hide some observed cells from the fits, the same every time, if there are enough to tell by."""
         fewest, most = _HELD_OUT_RANGE
         if (n_held := min(int(_HELD_OUT_SHARE * self.count), most)) >= fewest:
             cells = np.flatnonzero(self.observed)

@@ -57,7 +57,7 @@ class Trial(NamedTuple):
 
 
 class GapSearch:
-    """After `run`, `best` is the chosen fit of all observed cells, and `others` has the ELBO of its rivals."""
+    """After `run`, `best` is the chosen fit of all observed cells, and `others` has its rivals' ELBO."""
 
     best: Trial
     others: dict[tuple[Order, tuple[int, ...]], float]
@@ -131,7 +131,8 @@ class GapSearch:
         candidates = choose(
             stand_in, ranks, order, replace(self.settings, max_rank=cap, tol=1.0, max_iter=3)
         ).candidates
-        leader, proposals = candidates[0].fit, {}
+        leader = candidates[0].fit
+        proposals: dict[Order, Proposal] = {}
         for found, fit in candidates:
             train = Train(fit.cores, found) * stand_in.unit
             if order is None and not isinstance(ranks, tuple) and found[0] > found[-1]:

@@ -123,9 +123,9 @@ class BayesianTensorTrain(GibbsResults, Model):
         self.progress = progress
 
     def fit(self, X: Any, y: None = None) -> Self:
-        """Fit an array of two or more modes: NumPy, xarray, memmap, Zarr, HDF5, Dask, array API, or a `Train`.
+        """Fit an array of two or more modes, in which NaN or a mask marks a missing cell.
 
-        NaN or a mask marks a missing cell.
+        It may be NumPy, xarray, memmap, Zarr, HDF5, Dask, any array API library's, or a `Train`.
         """
         labels = Labels.of(X) if is_labelled(X) else None
         array = checks.checked_array(X if labels is None else values_of(X))
@@ -180,8 +180,8 @@ class BayesianTensorTrain(GibbsResults, Model):
     ) -> Any:
         """The denoised array in the caller's axis order, and on request each cell's standard deviation.
 
-        `include_noise` makes that the spread of a new measurement. With `lazy` the results are Dask arrays: by
-        default when the data was on disk or in Dask, and Dask is installed.
+        `include_noise` makes that the spread of a new measurement. With `lazy` the results are Dask arrays:
+        by default when the data was on disk or in Dask, and Dask is installed.
         """
         check_is_fitted(self)
         if lazy is None:
@@ -218,8 +218,8 @@ class BayesianTensorTrain(GibbsResults, Model):
     def contract(self, weights: Mapping[Any, ArrayLike], return_std: bool = False) -> Any:
         """Weighted sums of the signal over axes, `{axis: weights}`, and on request their standard deviation.
 
-        A vector removes its axis; a matrix `(k, n)` leaves it with length k. An axis may be a dimension's name,
-        and weights that are a DataArray are matched by coordinate.
+        A vector removes its axis; a matrix `(k, n)` leaves it with length k. An axis may be a dimension's
+        name, and weights that are a DataArray are matched by coordinate.
         """
         check_is_fitted(self)
         by_axis, labels = contraction(weights, self.labels_, len(self.shape_))
@@ -236,10 +236,10 @@ class BayesianTensorTrain(GibbsResults, Model):
     def transform(
         self, X: Any, axis: Any = 0, return_std: bool = False, *, include_noise: bool = False
     ) -> Any:
-        """New slices along `axis`, denoised and with their gaps filled, and on request their standard deviation.
+        """New slices along `axis`, denoised and with gaps filled, and on request their standard deviation.
 
-        `X` has the model's shape but for any length along `axis`, or is one slice without that axis. The other
-        cores are held fixed; the standard deviation allows for the doubt in them too.
+        `X` has the model's shape but for any length along `axis`, or is one slice without that axis. The
+        other cores are held fixed; the standard deviation allows for the doubt in them too.
         """
         return self._new_slices(X, axis).denoised(with_std=return_std, include_noise=include_noise)
 
@@ -293,7 +293,8 @@ class BayesianTensorTrain(GibbsResults, Model):
           "gibbs": `cores`, the draws of each core; `traces`, of the watched quantities; and `unit`;
           "gaps": `noise_std`; `roots`, packed triangular roots of each slice's covariance; and `unit`.
         - `labels`: None, or `dims`, `name`, `attrs`, `stacked` (the levels of each stacked dimension) and
-          `coords`, each with `dims`, `values`, `attrs` and, for a cftime calendar, `time` as (units, calendar).
+          `coords`, each with `dims`, `values` and `attrs`; times in a time zone are in UTC with its name in
+          `zone`, and cftime dates are numbers with (units, calendar) in `time`.
         - `elbo_history`: the ELBO after each sweep.
         - `converged`: whether the sweeps ended by `tol`, and any chains agree.
         - `candidates`: `(order, ranks, elbo)` for each model compared, best first.

@@ -1,0 +1,172 @@
+"""Arrays with missing cells, and new slices."""
+
+from functools import partial
+
+import numpy as np
+import scipy.io
+
+import bayestensor as bt
+from bayestensor.dense.shapes import degrees_of_freedom
+from bayestensor.foundations.typing import Array
+from benchmarks.harness import Rows, data_path, table, timed
+
+SEEDS = range(5)
+REAL = {"sugar": "X", "hangzhou": "tensor"}
+
+
+def _rms(values: Array) -> float:
+    return float(np.sqrt(np.nanmean(np.square(values))))
+
+
+def _real(name: str) -> Array:
+    return scipy.io.loadmat(data_path(f"arrays/{name}.mat"))[REAL[name]].astype(float)
+
+
+def _hide(array: Array, share: float, seed: int) -> Array:
+    return np.where(np.random.default_rng([seed, 1]).random(array.shape) < share, np.nan, array)
+
+
+def _without_block(array: Array, n_axes: int, seed: int) -> Array:
+    corner = np.random.default_rng([seed, 1]).integers(8, size=n_axes)
+    array = array.copy()
+    array[tuple(slice(start, start + 10) for start in corner)] = np.nan
+    return array
+
+
+@table
+def gaps_recovery() -> Rows:
+    """Missing cells: the paper's array at 10 dB.
+
+    Default settings, five seeds. The error is the RMSE to the clean array over σ√(dof/observed), a limit that
+    holds for cells missing at random. Coverage is of the clean values in the missing cells, pooled.
+    """
+    patterns = {
+        "30% at random": partial(_hide, share=0.3),
+        "95% at random": partial(_hide, share=0.95),
+        "A 10×10 block of two axes": partial(_without_block, n_axes=2),
+        "A 10×10×10 block of three axes": partial(_without_block, n_axes=3),
+    }
+    dof = degrees_of_freedom(bt.datasets.PAPER_SHAPE, bt.datasets.PAPER_RANKS)
+    for name, pattern in patterns.items():
+        found, errors, covered = 0, [], []
+        for seed in SEEDS:
+            noisy, clean, noise_std = bt.datasets.paper_array(10, seed)
+            array = pattern(noisy, seed=seed)
+            model = bt.BayesianTensorTrain().fit(array)
+            mean, std = model.reconstruct(return_std=True)
+            found += (model.order_, model.ranks_) == ((0, 1, 2, 3, 4), bt.datasets.PAPER_RANKS)
+            errors.append(_rms(mean - clean) / noise_std / np.sqrt(dof / model.n_observations_))
+            covered.append(np.mean((np.abs(mean - clean) < 1.645 * std)[np.isnan(array)]))
+        yield {
+            "Missing": name,
+            "True order and ranks": f"{found} of {len(SEEDS)}",
+            "Worst error over the limit": max(errors),
+            "90% coverage": f"{np.mean(covered):.1%}",
+        }
+
+
+@table
+def gaps_real() -> Rows:
+    """Missing cells: real arrays with 40% of the cells held out at random.
+
+    Default settings, five masks. Coverage is that of `predict_interval` on the held-out cells.
+    """
+    for name in REAL:
+        full, results = _real(name), []
+        for seed in SEEDS:
+            array = _hide(full, 0.4, seed)
+            hidden = np.argwhere(np.isnan(array) & ~np.isnan(full))
+            truth = full[tuple(hidden.T)]
+            seconds, model = timed(partial(bt.BayesianTensorTrain().fit, array))
+            lower, upper = model.predict_interval(hidden)
+            results.append(
+                (_rms(model.predict(hidden) - truth), np.mean((lower < truth) & (truth < upper)), seconds)
+            )
+        errors, covered, times = np.transpose(results)
+        yield {
+            "Array": name,
+            "Mean RMSE": errors.mean(),
+            "Worst RMSE": errors.max(),
+            "90% coverage": f"{covered.mean():.1%}",
+            "Median fit (s)": np.median(times),
+        }
+
+
+@table
+def gaps_speed() -> Rows:
+    """Missing cells: given ranks, beside `teneva.als`.
+
+    teneva runs its default 50 sweeps from `teneva.rand`, once; ours is the best of two fits. The RMSE is on the
+    missing cells, against the clean values for the paper's array.
+    """
+    import teneva
+
+    noisy, clean, _ = bt.datasets.paper_array(10, 0)
+    sugar, hangzhou = map(_real, REAL)
+    cases = [
+        ("sugar, 40% missing", _hide(sugar, 0.4, 0), sugar, [(5, 5), (8, 7), (12, 7)]),
+        ("hangzhou, 40% missing", _hide(hangzhou, 0.4, 0), hangzhou, [(5, 5), (8, 8), (10, 10)]),
+        ("The paper's array, 95% missing", _hide(noisy, 0.95, 0), clean, [bt.datasets.PAPER_RANKS]),
+    ]
+    for name, array, truth, all_ranks in cases:
+        missing = np.isnan(array)
+        for ranks in all_ranks:
+            ours, model = timed(partial(bt.BayesianTensorTrain(ranks).fit, array), repeats=2)
+            start = teneva.rand(array.shape, [1, *ranks, 1], seed=0)
+            theirs, cores = timed(partial(teneva.als, np.argwhere(~missing), array[~missing], start))
+            yield {
+                "Array": name,
+                "Ranks": ranks,
+                "Ours (s)": ours,
+                "teneva (s)": theirs,
+                "Speed-up": theirs / ours,
+                "Our RMSE": _rms((model.reconstruct() - truth)[missing]),
+                "teneva's RMSE": _rms((teneva.full(cores) - truth)[missing]),
+            }
+
+
+@table
+def gaps_overhead() -> Rows:
+    """Missing cells: the paper's array with 1% missing, beside its complete fit.
+
+    10 dB, best of three fits.
+    """
+    noisy, _, _ = bt.datasets.paper_array(10, 0)
+    for name, ranks in (("Given", bt.datasets.PAPER_RANKS), ("Automatic, with the order", "auto")):
+        complete, with_gaps = (
+            timed(partial(bt.BayesianTensorTrain(ranks).fit, array), repeats=3)[0]
+            for array in (noisy, _hide(noisy, 0.01, 0))
+        )
+        yield {
+            "Ranks": name,
+            "Complete (s)": complete,
+            "1% missing (s)": with_gaps,
+            "Ratio": with_gaps / complete,
+        }
+
+
+@table
+def new_slices() -> Rows:
+    """New slices: 20% of the sugar samples held out, with 40% of their cells hidden.
+
+    Default settings. The errors are on the hidden cells, and the baseline is the mean of the fitted samples. The
+    planted peak is a Gaussian bump of height 20, where the data's largest value is about 400.
+    """
+    sugar = _real("sugar")
+    peak = 20 * np.outer(np.exp(-((np.arange(53) - 30) ** 2) / 8), np.exp(-((np.arange(7) - 3) ** 2) / 2))
+    for seed in SEEDS:
+        new, known = np.split(sugar[np.random.default_rng(seed).permutation(len(sugar))], [len(sugar) // 5])
+        model, shown = bt.BayesianTensorTrain().fit(known), _hide(new, 0.4, seed)
+        hidden = np.isnan(shown) & ~np.isnan(new)
+        mean, std = model.transform(shown, return_std=True, include_noise=True)
+        baseline = _rms((np.ma.masked_invalid(known).mean(axis=0).filled(0) - new)[hidden])
+        shown[0] += peak
+        planted, *others = model.misfit(shown)
+        yield {
+            "Split": seed,
+            "RMSE": _rms((mean - new)[hidden]),
+            "Over the baseline's": _rms((mean - new)[hidden]) / baseline,
+            "90% coverage": f"{np.mean((np.abs(mean - new) < 1.645 * std)[hidden]):.1%}",
+            "Misfit with the peak": planted,
+            "Largest other misfit": max(others),
+        }

@@ -1,0 +1,87 @@
+"""The entry engine on a grid with gaps, against sums written out cell by cell."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import bayestensor as bt
+from bayestensor.entry import grid
+from bayestensor.entry.slices import inverse_root
+from bayestensor.entry.sweep import sweep
+from bayestensor.estimators.gap_data import GappyArray
+
+
+def started(shape, rank, snr_db, order, seed=0):
+    rng = np.random.default_rng(seed)
+    chain = bt.datasets.random_train([shape[axis] for axis in order], rank, rng)
+    truth = bt.Train(chain.cores, order)
+    observed = rng.random(shape) < 0.7
+    observed.flat[0] = True
+    data = GappyArray(bt.datasets.add_noise(truth, snr_db, rng)[0], observed, None, None)
+    return grid.started(data.entries(order), (truth / data.observations.unit).cores, data.noise)
+
+
+def naive_squares(fit):
+    """Σ E[(y − f)²], carrying each cell's first and second moment along the chain."""
+    total = 0.0
+    for cell in np.argwhere(fit.entries.observed):
+        first, second = fit.core.mean, fit.core.second
+        for factor, position in zip(fit.factors, cell, strict=True):
+            mean, root = factor.mean[position], factor.root[position]
+            matrix = mean.reshape(len(first), -1)
+            moment = (root.T @ root + np.outer(mean, mean)).reshape(*matrix.shape, *matrix.shape)
+            first, second = first @ matrix, np.einsum("ac,abcd->bd", second, moment)
+        value = fit.entries.values[tuple(cell)]
+        total += value**2 - 2 * value * first[0] + second[0, 0]
+    return total
+
+
+def gaussian_divergence(mean, covariance, prior_precision):
+    ratio = prior_precision @ covariance
+    return (np.trace(ratio) + mean @ prior_precision @ mean - len(mean) - np.linalg.slogdet(ratio)[1]) / 2
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (2, 0, 3, 1)])
+def test_the_elbo_equals_a_naive_recomputation(order):
+    fit = started((4, 3, 5, 3), 2, 15, order)
+    for _ in range(3):
+        sweep(fit)
+    precision, count = fit.noise.precision, fit.entries.count
+    elbo = (count * np.log(precision / (2 * np.pi)) - precision * naive_squares(fit)) / 2
+    elbo -= gaussian_divergence(fit.core.mean, fit.core.covariance, np.diag(1 / fit.core.scales[0]))
+    for factor in fit.factors:
+        prior = np.kron(factor.left_precision, factor.right_precision)
+        pairs = zip(factor.mean, factor.root, strict=True)
+        elbo -= sum(gaussian_divergence(mean, root.T @ root, prior) for mean, root in pairs)
+    assert fit.elbo == pytest.approx(elbo, abs=1e-8)
+
+
+def test_the_residual_summed_cell_by_cell_agrees_where_both_ways_hold():
+    fit = started((6, 5, 7), 2, 70, (0, 1, 2))
+    for _ in range(5):
+        sweep(fit)
+    assert fit.entries.exact_squares(fit, 0.0) == pytest.approx(naive_squares(fit), rel=1e-3)
+
+
+@given(
+    st.lists(st.integers(2, 6), min_size=2, max_size=4),
+    st.integers(1, 3),
+    st.sampled_from([-5, 10, 60]),
+    st.integers(0, 99),
+)
+def test_the_elbo_never_falls(shape, rank, snr_db, seed):
+    fit = started(tuple(shape), rank, snr_db, tuple(range(len(shape))), seed)
+    for _ in range(8):
+        sweep(fit)
+    assert np.diff(fit.history).min() > -1e-4
+
+
+@pytest.mark.parametrize("side", [1, 16, 37])
+def test_inverse_roots_hold_on_graded_matrices(side):
+    rng = np.random.default_rng(0)
+    halves = rng.normal(size=(3, side, 2 * side)) * np.logspace(-8, 8, side)[:, None]
+    root = inverse_root(halves @ halves.mT)
+    assert not np.triu(root, 1).any()
+    assert_allclose(root @ halves @ (root @ halves).mT - np.eye(side), 0, atol=1e-10)
