@@ -53,6 +53,17 @@ class Observed(Block):
     def holding_out(self, fold: int | None) -> Self:
         return replace(self, held_out=fold, weight=self.copies - self.in_fold(fold))
 
+    def merged(self, strides: Sequence[int]) -> Self:
+        """With site s of each mode renamed s // stride."""
+        pairs = [
+            np.unique(sites // n, return_inverse=True) for sites, n in zip(self.sites, strides, strict=True)
+        ]
+        index = [
+            at if n == 1 else renamed.astype(np.uint32)[at]
+            for (_, renamed), at, n in zip(pairs, self.index, strides, strict=True)
+        ]
+        return replace(self, sites=[sites for sites, _ in pairs], index=index)
+
 
 def observed_blocks(
     index: Sequence[Array], n_sites: Sequence[int], target: Array, weight: Array

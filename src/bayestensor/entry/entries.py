@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING, Protocol, Self
 
@@ -40,6 +41,9 @@ class Entries(Protocol):
 class Table(ABC):
     """Scattered entries, in blocks."""
 
+    n_sites: Sequence[int]
+    held_out: int | None = None
+
     @abstractmethod
     def total(self, function: Callable[[Observed], Sums], mode: int | None = None) -> Sums:
         """Add up `function` over all blocks.
@@ -70,7 +74,14 @@ class Table(ABC):
     def holding_out(self, fold: int | None) -> tuple[Self, float]:
         """The table that a fit sees without one fold, or whole, and how many readings that is."""
         table, (count,) = self.revised(partial(_holding_out, fold))
+        table.held_out = fold
         return table, float(count)
+
+    def merged(self, strides: Sequence[int]) -> Self:
+        """The table in which each run of so many neighbouring sites is one site."""
+        table, _ = self.revised(partial(_merged, strides))
+        table.n_sites = [-(-size // stride) for size, stride in zip(self.n_sites, strides, strict=True)]
+        return table
 
 
 class MemoryTable(Table):
@@ -86,7 +97,9 @@ class MemoryTable(Table):
         self, function: Callable[[Observed], tuple[Observed, Sums]], mode: int | None = None
     ) -> tuple[Self, Sums]:
         blocks, parts = zip(*in_threads(function, self.blocks), strict=True)
-        return type(self)(blocks, self.n_sites), self._added(parts, mode)
+        table = copy(self)
+        table.blocks = blocks
+        return table, self._added(parts, mode)
 
     def _added(self, parts: Iterable[Sums], mode: int | None) -> Sums:
         totals: Sums = ()
@@ -127,3 +140,7 @@ def _holding_out(fold: int | None, block: Observed) -> tuple[Observed, Sums]:
 
 def _readings_by_site(mode: int, block: Observed) -> Sums:
     return (np.bincount(block.index[mode], block.copies)[:, None],)
+
+
+def _merged(strides: Sequence[int], block: Observed) -> tuple[Observed, Sums]:
+    return block.merged(strides), ()

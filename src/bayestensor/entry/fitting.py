@@ -1,19 +1,21 @@
 """A whole fit of a table: choose the model without one fold, check it on that fold, finish it on all rows."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from bayestensor.entry import calibration, resize, search
 from bayestensor.entry import factor as factors
+from bayestensor.entry.ascent import Settings, TableFit, hold_out, settle
 from bayestensor.entry.blocks import N_FOLDS
 from bayestensor.entry.entries import Table
 from bayestensor.entry.forms import Form
-from bayestensor.entry.noise import Noise, reweighed
+from bayestensor.entry.noise import Noise
 from bayestensor.entry.posterior import Latent, Posterior, relative_noise
 from bayestensor.entry.priors import Prior
-from bayestensor.entry.search import Settings, TableFit
+from bayestensor.entry.resolution import Resolution
 from bayestensor.foundations import packed
 from bayestensor.foundations.smoother import Sites
 from bayestensor.foundations.typing import Array
@@ -36,6 +38,10 @@ class Problem:
     priors: list[Prior]
     """With one component each, or all of them where the user gave their length scales."""
     noise_mode: int | None
+
+    @cached_property
+    def resolution(self) -> Resolution:
+        return Resolution(self.table, self.priors, self.noise_mode)
 
 
 class Chosen(NamedTuple):
@@ -65,19 +71,21 @@ def choose(problem: Problem, form: Form, automatic: bool, settings: Settings) ->
     if automatic:
         n_sites = [len(prior.coordinates) for prior in problem.priors]
         form = replace(form, ranks=search.first_ranks(form, n_sites, settings.max_rank))
-    table, count = problem.table.holding_out(0 if problem.count >= _FEWEST_TO_HOLD_OUT else None)
-    fit = resize.started(form, problem.priors, Noise(count, _FIRST_NOISE_PRECISION), table, settings.rng)
-    search.warm_up(fit, settings)
+    table, priors = problem.resolution.first(problem.count)
+    table, count = table.holding_out(0 if problem.count >= _FEWEST_TO_HOLD_OUT else None)
+    fit = resize.started(form, priors, Noise(count, _FIRST_NOISE_PRECISION), table, settings.rng)
+    search.warm_up(fit, problem.resolution, settings)
     if problem.noise_mode is not None:
         fit.noise = _varying(fit.noise, problem.noise_mode, problem.priors[problem.noise_mode])
         fit.history.clear()
-        search.settle(fit, settings, _SWEEPS_TO_FORGET)
+        settle(fit, settings, _SWEEPS_TO_FORGET)
     if not automatic:
-        search.settle(fit, settings, _SWEEPS_TO_FORGET)
+        problem.resolution.adapt(fit)
+        settle(fit, settings, _SWEEPS_TO_FORGET)
         return Chosen(fit, False)
-    fit, limited = search.best_ranks(fit, settings)
+    fit, limited = search.best_ranks(fit, problem.resolution, settings)
     search.choose_smoothness(fit)
-    search.settle(fit, settings, _SWEEPS_TO_FORGET)
+    settle(fit, settings, _SWEEPS_TO_FORGET)
     return Chosen(fit, limited)
 
 
@@ -88,12 +96,13 @@ def finish(fit: TableFit, problem: Problem, settings: Settings) -> Result:
         if held_out[0].sum() >= _ENOUGH_HELD_OUT:
             break
         other = fit.copy()
-        _hold_out(other, problem.table, fold)
-        search.settle(other, replace(settings, tol=-np.inf), _SWEEPS_TO_FORGET)
+        hold_out(other, fit.entries, fold)
+        settle(other, settings, _SWEEPS_TO_FORGET, _SWEEPS_TO_FORGET)
         held_out += _held_out_sums(other)
 
-    _hold_out(fit, problem.table, None)
-    converged = search.settle(fit, settings, settings.max_iter)
+    problem.resolution.restore(fit)
+    hold_out(fit, problem.table, None)
+    converged = settle(fit, settings, settings.max_iter)
     noise, core, mean_relative = fit.noise, fit.core, _relative_noise(fit)[1]
     posterior = Posterior(
         fit.form,
@@ -119,14 +128,6 @@ def _components(fit: TableFit, mode: int) -> Components:
     size = np.sqrt(np.average(squares, axis=0, weights=fit.entries.readings_by_site(mode)))
     peaks = np.take_along_axis(factor.mean, squares.argmax(axis=0)[None], axis=0)[0]
     return Components(order, (np.copysign(1, peaks) / np.where(size > 0, size, 1))[order])
-
-
-def _hold_out(fit: TableFit, table: Table, fold: int | None) -> None:
-    fit.entries, count = table.holding_out(fold)
-    fit.noise = replace(fit.noise, count=count)
-    fit.history = []
-    if fit.noise.wild_share:
-        fit.noise, fit.entries = reweighed(fit.noise, fit.entries, fit.moments())
 
 
 def _held_out_sums(fit: TableFit) -> Array:

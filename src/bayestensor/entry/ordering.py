@@ -1,18 +1,23 @@
 """The order of a train: modes that interact belong close together."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
 
 import numpy as np
 
+from bayestensor.entry.ascent import Settings, TableFit
+from bayestensor.entry.blocks import Observed
+from bayestensor.entry.entries import Sums
+from bayestensor.entry.moments import Moments
 from bayestensor.entry.fitting import Chosen, Problem, choose
 from bayestensor.entry.forms import Form, TensorTrain
 from bayestensor.entry.rows import Rows
-from bayestensor.entry.search import Settings, TableFit
 from bayestensor.foundations.orders import propose_orders
 from bayestensor.foundations.typing import Array
 
 _PROBES = 512
+_BANDS = 5
 _MOST_REORDERINGS = 2
 
 
@@ -35,9 +40,9 @@ def _proposed_order(fit: TableFit, rng: np.random.Generator) -> tuple[int, ...] 
     """An order whose bonds carry clearly less interaction than those of the fitted train, if there is one."""
     form = fit.form
     assert isinstance(form, TensorTrain)
-    strength = np.log1p(_interactions(fit, rng) / fit.noise.variance)
+    strength = np.sqrt(_fitted_interactions(fit, rng) + _missed_interactions(fit))
     # Each interaction that a bond carries takes a channel, weaker ones a part of one; a sum takes two.
-    channels = strength / (strength + 0.25 * strength.max() + 1e-3)
+    channels = strength / (strength + 0.1 * strength.max() + 0.1 * np.sqrt(fit.noise.variance))
 
     def rank_of(left: frozenset[int]) -> float:
         inside = np.isin(np.arange(form.n_modes), list(left))
@@ -49,7 +54,7 @@ def _proposed_order(fit: TableFit, rng: np.random.Generator) -> tuple[int, ...] 
     return order if size < 0.95 * np.dot(ranks[:-1], ranks[1:]) else None
 
 
-def _interactions(fit: TableFit, rng: np.random.Generator) -> Array:
+def _fitted_interactions(fit: TableFit, rng: np.random.Generator) -> Array:
     """For each pair of modes, the mean square of the fitted mean's mixed difference between random sites."""
     n_modes = fit.form.n_modes
     first, second = (
@@ -66,3 +71,28 @@ def _interactions(fit: TableFit, rng: np.random.Generator) -> Array:
         mixed = fit.form.values([(change if k in pair else base)[k] for k in range(n_modes)], fit.core.mean)
         squares[pair] = squares[pair[::-1]] = np.mean(mixed**2) / 4
     return squares
+
+
+def _missed_interactions(fit: TableFit) -> Array:
+    """For each pair of modes, the variance of the residuals' means over a coarse grid, beyond chance."""
+    counts, sums = fit.entries.total(partial(_residual_grids, fit.moments()))
+    cells = np.count_nonzero(counts, axis=-1)
+    between = (sums**2 / np.maximum(counts, 1e-300)).sum(axis=-1)
+    chance = fit.noise.variance * (cells + 2 * np.sqrt(2 * cells))
+    excess = np.maximum(between - chance, 0) / fit.noise.count
+    return excess + excess.T
+
+
+def _residual_grids(moments: Moments, block: Observed) -> Sums:
+    n_modes, weight = moments.form.n_modes, block.weight
+    residuals = weight * (block.target - moments.mean(block))
+    bands = [
+        block.at_entries(np.arange(len(mean)) * _BANDS // len(mean), mode)
+        for mode, mean in enumerate(moments.means)
+    ]
+    grids = np.zeros((2, n_modes, n_modes, _BANDS**2))
+    for i, j in combinations(range(n_modes), 2):
+        grids[:, i, j] = [
+            np.bincount(bands[i] * _BANDS + bands[j], term, _BANDS**2) for term in (weight, residuals)
+        ]
+    return tuple(grids)

@@ -8,12 +8,15 @@ from bayestensor.entry import factor as factors
 from bayestensor.entry.core import Core
 from bayestensor.entry.entries import Entries
 from bayestensor.entry.factor import Factor
-from bayestensor.entry.forms import Form
+from bayestensor.entry.forms import Form, TensorTrain
 from bayestensor.entry.noise import Noise
 from bayestensor.entry.priors import Prior
-from bayestensor.entry.sweep import Fit
+from bayestensor.entry.sweep import Fit, sweep, update_factors
 from bayestensor.foundations import packed
 from bayestensor.foundations.typing import Array
+
+_NURSING_SWEEPS = 3
+_BRANCH = 0.2
 
 
 def started(form: Form, priors: list[Prior], noise: Noise, entries: Entries, rng: np.random.Generator) -> Fit:
@@ -25,7 +28,13 @@ def started(form: Form, priors: list[Prior], noise: Noise, entries: Entries, rng
         factor = _widened(first, (1,) * len(shape), shape, rng)
         lengthscale = np.resize(prior.lengthscale, form.width(mode))
         parts.append(replace(factor, prior=replace(factor.prior, lengthscale=lengthscale)))
-    return Fit(form, parts, _unfitted_core([np.ones(size) for size in form.core_shape]), noise, entries)
+    fit = Fit(form, parts, _unfitted_core([np.ones(size) for size in form.core_shape]), noise, entries)
+    if isinstance(form, TensorTrain):
+        # The one weight of a train cannot pick among the waves, so its factors go first, around a product of 1.
+        fit.core = replace(fit.core, mean=np.ones(1), intercept=-1.0)
+        update_factors(fit)
+        _take_at_face_value(fit, (1,) * len(form.ranks))
+    return fit
 
 
 def grown(fit: Fit, ranks: tuple[int, ...], rng: np.random.Generator) -> Fit:
@@ -39,6 +48,32 @@ def grown(fit: Fit, ranks: tuple[int, ...], rng: np.random.Generator) -> Fit:
         for scale, size in zip(fit.core.scales, form.core_shape, strict=True)
     ]
     return replace(fit, form=form, factors=parts, core=_unfitted_core(scales), history=[])
+
+
+def nurse(fit: Fit, old_ranks: tuple[int, ...]) -> None:
+    """The first sweeps after growth, which take the new components at face value.
+
+    Until they have found what is left to explain they are mostly uncertainty, and the bound would extinguish them.
+    """
+    scales = fit.core.scales
+    for _ in range(_NURSING_SWEEPS):
+        sweep(fit)
+        fit.core = replace(fit.core, scales=scales)
+        _take_at_face_value(fit, old_ranks)
+    fit.history = []
+
+
+def _take_at_face_value(fit: Fit, old_ranks: tuple[int, ...]) -> None:
+    for mode, factor in enumerate(fit.factors):
+        axes = fit.form.rank_axes(mode)
+        is_old = _is_old(replace(fit.form, ranks=old_ranks).shape(axes), fit.form.shape(axes))
+        mean = factor.mean
+        if len(axes) == 1:  # The core takes up the scale.
+            size = np.sqrt(np.mean(mean**2, axis=0))
+            mean = mean / np.where(is_old | (size == 0), 1, size)
+        second = _certain_of_new(mean, packed.select(factor.second, np.flatnonzero(is_old)), is_old)
+        step = factor.step * [is_old, np.ones_like(is_old)]
+        fit.factors[mode] = replace(factor, mean=mean, second=second, divergence=np.inf, step=step)
 
 
 def without(fit: Fit, dropped: dict[int, list[int]]) -> Fit:
@@ -73,21 +108,38 @@ def _narrowed(factor: Factor, keep: Array) -> Factor:
     return factors.start(prior, factor.mean.take(keep, axis=1), packed.select(factor.second, keep))
 
 
+def _is_old(old: tuple[int, ...], new: tuple[int, ...]) -> Array:
+    """For each component of a factor of the new shape."""
+    return (np.indices(new).reshape(len(new), -1).T < old).all(axis=1)
+
+
 def _widened(factor: Factor, old: tuple[int, ...], new: tuple[int, ...], rng: np.random.Generator) -> Factor:
     if old == new:
         return factor
-    prior, cells = factor.prior, np.indices(new).reshape(len(new), -1)
-    is_old = (cells.T < old).all(axis=1)
+    prior, is_old = factor.prior, _is_old(old, new)
     mean = np.empty((len(factor.mean), len(is_old)))
     mean[:, is_old] = factor.mean
     for column in np.flatnonzero(~is_old):
-        mean[:, column] = prior.wave(cells[:, column].max(), rng)
-    second = packed.outer(mean)
-    second[:, packed.pack(packed.positions(len(is_old))[np.ix_(is_old, is_old)])] = factor.second
+        mean[:, column] = _first_guess(factor, [int(i) for i in np.unravel_index(column, new)], old, rng)
 
-    variance, lengthscale = (
-        np.ones(len(is_old)),
-        np.full(len(is_old), np.exp(np.log(prior.lengthscale).mean())),
-    )
+    variance = np.ones(len(is_old))
+    lengthscale = np.full(len(is_old), np.median(prior.lengthscale))
     variance[is_old], lengthscale[is_old] = prior.variance, prior.lengthscale
-    return factors.start(replace(prior, variance=variance, lengthscale=lengthscale), mean, second)
+    prior = replace(prior, variance=variance, lengthscale=lengthscale)
+    return factors.start(prior, mean, _certain_of_new(mean, factor.second, is_old))
+
+
+def _first_guess(factor: Factor, cell: list[int], old: tuple[int, ...], rng: np.random.Generator) -> Array:
+    wave = factor.prior.wave(max(cell), rng)
+    if len(cell) == 1:
+        return wave
+    # A train has no core to scale new channels down. They branch off faintly, and pass on like the first.
+    passes = cell[0] == cell[1] and min(cell) >= max(old)
+    return passes * factor.mean[:, 0] + _BRANCH * rng.choice([-1, 1]) * wave
+
+
+def _certain_of_new(mean: Array, old_second: Array, is_old: Array) -> Array:
+    """Second moments in which the new components have no variance."""
+    second = packed.outer(mean)
+    second[:, packed.pack(packed.positions(len(is_old))[np.ix_(is_old, is_old)])] = old_second
+    return second

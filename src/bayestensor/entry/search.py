@@ -4,27 +4,26 @@ The bound proposes, and rows that the fit has not seen can veto: where the noise
 bound keeps rising while predictions get worse.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from itertools import islice
 from math import prod
 
 import numpy as np
 
 from bayestensor.entry import resize
+from bayestensor.entry.ascent import Settings, TableFit, ascent, settle
 from bayestensor.entry.blocks import Observed
-from bayestensor.entry.entries import Sums, Table
-from bayestensor.entry.factor import Factor, with_best_smoothness
-from bayestensor.entry.forms import Form
+from bayestensor.entry.entries import Sums
+from bayestensor.entry.factor import with_best_smoothness
+from bayestensor.entry.forms import Form, TensorTrain
 from bayestensor.entry.moments import Moments
-from bayestensor.entry.pruning import returns_on_cost
-from bayestensor.entry.sweep import Fit, sweep
-from bayestensor.foundations.typing import Report
-
-TableFit = Fit[Factor, Table]
+from bayestensor.entry.pruning import returns_on_cost, without
+from bayestensor.entry.resolution import Resolution
 
 _FIRST_RANK = 3
-_GROWTH_SWEEPS = 12
-_PRUNING_SWEEPS = 4
+_FEW_SWEEPS = 4
+_UNCOVERING = 0.5
 # A component is put on trial when it returns less than this many times its cost.
 _DOUBTFUL_RETURN = 1.5
 # Another round is worth its time after one that cut the held-out error by this share.
@@ -33,31 +32,15 @@ _WORTHWHILE = 0.02
 _LARGEST_CORE, _LARGEST_WORK, _LARGEST_WIDTH = 2000, 8000, 36
 
 
-@dataclass(frozen=True)
-class Settings:
-    tol: float
-    """A fit has converged when a sweep raises the bound by less than this per reading."""
-    max_iter: int
-    max_rank: int | None
-    rng: np.random.Generator
-    report: Report
-
-
-def settle(fit: TableFit, settings: Settings, most_sweeps: int) -> bool:
-    """Sweep until the bound has converged; say whether it did."""
-    for _ in range(min(most_sweeps, settings.max_iter)):
-        sweep(fit)
-        settings.report(f"ranks {fit.form.ranks}, sweep {len(fit.history)}")
-        if len(fit.history) > 2 and fit.elbo - fit.history[-3] < 2 * settings.tol * fit.noise.count:
-            return True
-    return False
-
-
-def warm_up(fit: TableFit, settings: Settings) -> None:
+def warm_up(fit: TableFit, resolution: Resolution, settings: Settings) -> None:
     """The first sweeps of a fit, and the choice of each mode's smoothness."""
-    settle(fit, replace(settings, tol=-np.inf), _GROWTH_SWEEPS - _PRUNING_SWEEPS)
+    resize.nurse(fit, (1,) * len(fit.form.ranks))
+    settle(fit, settings, _FEW_SWEEPS, _FEW_SWEEPS)
+    for _ in range(2):
+        if resolution.adapt(fit):
+            settle(fit, settings, _FEW_SWEEPS)
     choose_smoothness(fit)
-    settle(fit, settings, _PRUNING_SWEEPS)
+    settle(fit, settings, _FEW_SWEEPS, _FEW_SWEEPS)
 
 
 def choose_smoothness(fit: TableFit) -> None:
@@ -75,40 +58,49 @@ def first_ranks(form: Form, n_sites: list[int], max_rank: int | None) -> tuple[i
     return trial.ranks
 
 
-def best_ranks(fit: TableFit, settings: Settings) -> tuple[TableFit, bool]:
+def best_ranks(fit: TableFit, resolution: Resolution, settings: Settings) -> tuple[TableFit, bool]:
     """The best fit reached from a warm one, and whether a limit on its size stopped the search."""
-    first, fit = fit.form.ranks, _pruned(fit, settings)
-    growing = [axis for axis, rank in enumerate(first) if fit.form.ranks[axis] == rank]
-    every_axis = list(range(len(first)))
+    before, fit = fit.form.ranks, _pruned(fit, settings)
+    # A rank that did not grow rests until the noise has fallen enough to uncover more.
+    rests_above = np.where(np.less(fit.form.ranks, before), _UNCOVERING * fit.noise.variance, np.inf)
     while True:
-        axes = growing or every_axis
+        if resolution.adapt(fit):
+            settle(fit, settings, _FEW_SWEEPS)
+        axes = np.flatnonzero(fit.noise.variance < rests_above).tolist()
+        # A channel of a train is of use only if it runs through every bond on its way.
+        if not axes or isinstance(fit.form, TensorTrain):
+            axes = list(range(len(rests_above)))
         ranks, limited = _larger_ranks(fit, axes, settings.max_rank)
-        gain, kept = 0.0, []
-        if ranks != fit.form.ranks:
-            rival = resize.grown(fit, ranks, settings.rng)
-            settle(rival, replace(settings, tol=-np.inf), _GROWTH_SWEEPS // 2)
-            settle(rival, settings, _GROWTH_SWEEPS // 2)
-            rival = _pruned(rival, settings)
-            gain, doubt = _held_out_gain(fit, rival)
-            settings.report(
-                f"{fit.form.ranks} {fit.elbo:.0f} -> {ranks} -> {rival.form.ranks} {rival.elbo:.0f} gain {gain:.3f} {doubt:.3f}"
-            )
-            if rival.elbo > fit.elbo and gain > -doubt:
-                kept = [axis for axis in axes if rival.form.ranks[axis] > fit.form.ranks[axis]]
-                gain, fit = max(gain, min((rival.elbo - fit.elbo) / fit.noise.count, gain + doubt)), rival
-            else:
-                gain = 0.0
-        if gain < _WORTHWHILE or not kept:
-            if axes == every_axis or gain < _WORTHWHILE:
-                return fit, limited
-        growing = kept
+        if ranks == fit.form.ranks:
+            return fit, limited
+        rival = resize.grown(fit, ranks, settings.rng)
+        resize.nurse(rival, fit.form.ranks)
+        settle(rival, settings, 2 * _FEW_SWEEPS, _FEW_SWEEPS)
+        rival = _pruned(rival, settings)
+        gain, doubt = _held_out_gain(fit, rival)
+        settings.report(
+            f"{fit.form.ranks} {fit.elbo:.0f} -> {ranks} -> {rival.form.ranks} {rival.elbo:.0f} gain {gain:.3f} {doubt:.3f} {fit.entries.n_sites}"
+        )
+        if rival.elbo <= fit.elbo or gain < -doubt:
+            return fit, limited
+        grew = np.greater(rival.form.ranks, fit.form.ranks)
+        # Per reading, the bound's rise is the share by which the noise fell: it speaks where the fold is unsure.
+        if (
+            not grew.any()
+            or np.clip((rival.elbo - fit.elbo) / fit.noise.count, gain, gain + doubt) < _WORTHWHILE
+        ):
+            return rival, limited
+        rests_above[axes] = np.where(grew, np.inf, _UNCOVERING * rival.noise.variance)[axes]
+        fit = rival
 
 
 def _larger_ranks(fit: TableFit, axes: list[int], max_rank: int | None) -> tuple[tuple[int, ...], bool]:
     """Half as much again on these axes, the most promising first; and whether one that pays was held back."""
     form, n_sites = fit.form, [len(factor.mean) for factor in fit.factors]
     weakest = [returns.min() for returns in returns_on_cost(fit)]
-    wanted = [rank + (axis in axes) * (rank + 1) // 2 for axis, rank in enumerate(form.ranks)]
+    # A train's factors grow with the square of its ranks.
+    divisor = 4 if isinstance(form, TensorTrain) else 2
+    wanted = [rank + (axis in axes) * -(-rank // divisor) for axis, rank in enumerate(form.ranks)]
     wanted = list(replace(form, ranks=tuple(wanted)).useful_ranks(n_sites))
     ranks, limited = list(form.ranks), False
     for step in range(max(wanted, default=0)):
@@ -144,12 +136,11 @@ def _pruned(fit: TableFit, settings: Settings) -> TableFit:
                 dropped[axis] = doubtful[: (len(doubtful) + 1) // 2].tolist()
         if not dropped:
             return fit
-        rival = resize.without(fit, dropped)
-        for _ in range(2 * _PRUNING_SWEEPS):
-            settle(rival, settings, 1)
+        rival = without(fit, dropped)
+        for _ in islice(ascent(rival, settings), 2 * _FEW_SWEEPS):
             if len(rival.history) > 1:
                 behind, pace = fit.elbo - rival.elbo, rival.elbo - rival.history[-2]
-                if behind < 0 or behind > _PRUNING_SWEEPS * pace:
+                if behind < 0 or behind > _FEW_SWEEPS * pace:
                     break
         settings.report(
             f"   prune {fit.form.ranks} {fit.elbo:.0f} {[r.round(2) for r in returns]} -> {rival.form.ranks} {rival.elbo:.0f} in {len(rival.history)}"

@@ -71,10 +71,7 @@ class Fit(Generic[Part, Source]):
 def sweep(fit: Fit) -> None:
     """Update the core, each factor and the noise, and record the ELBO."""
     target_squares = _update_core(fit)
-    moments = fit.moments()
-    for mode in range(fit.form.n_modes):
-        factor = fit.factors[mode] = fit.factors[mode].updated(fit.entries.site_sums(moments, mode))
-        moments.means[mode], moments.seconds[mode] = factor.mean, factor.second
+    moments, factor = update_factors(fit), fit.factors[-1]
 
     looks = (len(fit.history) + 1) % _SWEEPS_BETWEEN_LOOKS == 0
     if isinstance(fit.entries, Table) and (looks or not fit.noise.is_plain):
@@ -84,6 +81,14 @@ def sweep(fit: Fit) -> None:
         explained = 2 * expected_log_sites(factor.sites, factor.mean, factor.second) / fit.noise.precision
         fit.noise = fit.noise.updated(fit.entries.exact_squares(fit, target_squares - explained))
     fit.history.append(fit.noise.bound - fit.core.divergence - sum(part.divergence for part in fit.factors))
+
+
+def update_factors(fit: Fit) -> Moments:
+    moments = fit.moments()
+    for mode in range(fit.form.n_modes):
+        factor = fit.factors[mode] = fit.factors[mode].updated(fit.entries.site_sums(moments, mode))
+        moments.means[mode], moments.seconds[mode] = factor.mean, factor.second
+    return moments
 
 
 def _update_core(fit: Fit) -> float:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayestensor.entry import fitting, forms, ordering
-from bayestensor.entry.search import Settings
+from bayestensor.entry.ascent import Settings
 from bayestensor.estimators.functional_base import FunctionalModel
 from bayestensor.estimators.tables import position_of
 from bayestensor.foundations.typing import Seed

@@ -13,9 +13,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from bayestensor.entry import fitting
+from bayestensor.entry.ascent import Settings
 from bayestensor.entry.forms import Form
 from bayestensor.entry.posterior import Prediction, Query
-from bayestensor.entry.search import Settings
 from bayestensor.estimators import functional_state, table_inputs, tables
 from bayestensor.estimators.array_checks import check_count, check_limits
 from bayestensor.estimators.array_warnings import RankWarning
