@@ -1,11 +1,12 @@
 """The Gaussian core, with a prior scale for each slice, and the intercept that is solved jointly with it."""
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy import linalg
 
+from bayestensor.entry.forms import lifted_core
 from bayestensor.foundations.typing import Array
 
 # The target is standardised, so this prior variance of the intercept is vague.
@@ -27,7 +28,13 @@ class Core:
 
     @property
     def second(self) -> Array:
-        return self.covariance + np.outer(self.mean, self.mean)
+        second = np.outer(self.mean, self.mean)
+        second += self.covariance
+        return second
+
+    @cached_property
+    def lifted_second(self) -> Array:
+        return lifted_core(self.mean.shape, self.second)
 
 
 def solve(
@@ -37,19 +44,15 @@ def solve(
 
     shiftᵀw − ½ wᵀ precision w − b overlapᵀw + b total_shift − ½ b² total,
 
-    followed by a step on the scales. With `total` zero there is no intercept.
+    followed by a step on the scales. With `total` zero there is no intercept. `precision` is overwritten.
     """
-    spread = np.sqrt(_prior_variance(scales)).ravel()
-    whitened = precision * np.outer(spread, spread)
-    whitened.flat[:: len(spread) + 1] += 1
-    lower, failed = lapack.dpotrf(whitened.T, lower=True, overwrite_a=True)
-    if failed:
-        raise np.linalg.LinAlgError("the core's precision is not positive definite")
-    log_determinant = 2 * (np.log(spread).sum() - np.log(lower.diagonal()).sum())
-    half = lapack.dpotri(lower, lower=True, overwrite_c=True)[0]
-    covariance = half + half.T
-    covariance.flat[:: len(spread) + 1] /= 2
-    covariance *= np.outer(spread, spread)
+    on_diagonal = np.diag_indices(len(shift))
+    precision[on_diagonal] += 1 / _prior_variance(scales).ravel()
+    lower = linalg.cholesky(precision.T, lower=True, overwrite_a=True, check_finite=False)
+    log_determinant = -2 * np.log(lower.diagonal()).sum()
+    half = linalg.lapack.dpotri(lower, lower=True, overwrite_c=True)[0]
+    covariance = np.add(half, half.T, order="C")
+    covariance[on_diagonal] /= 2
 
     mean, intercept, variance, divergence = covariance @ shift, 0.0, 0.0, 0.0
     if total:

@@ -70,19 +70,24 @@ class Form(ABC):
         """The packed precision Λ whose tr(Λ E[uuᵀ]) has the derivative `sums` in that layout."""
         return sums / packed.multiplicity(self.width(mode))
 
-    def lift_core(self, second: Array) -> Array:
-        shape = [packed.packed_size(side) for side in self.core_shape]
-        return np.bincount(_core_positions(self.core_shape).ravel(), second.ravel()).reshape(shape)
-
-    def lower_core(self, sums: Array) -> Array:
-        return sums.take(_core_positions(self.core_shape))
-
     def values(self, factors: list[Rows], core: Array) -> Array:
         """Each entry's value."""
         mode = int(np.argmin([factor.table.shape[1] for factor in factors]))
         each = rows.separately(len(factors[0].at))
         slopes = Rows(self.partial(factors, core, mode, each), each.at)
         return rows.applied(slopes, factors[mode], each).table[:, 0]
+
+
+def lifted_core(shape: tuple[int, ...], second: Array) -> Array:
+    """The core that gives a value's mean square from packed second moments: one packed axis for each of its own."""
+    return np.bincount(_core_positions(shape).ravel(), second.ravel()).reshape(
+        [packed.packed_size(side) for side in shape]
+    )
+
+
+def lowered_core(sums: Array) -> Array:
+    """The precision of the flattened core, from sums in the layout of `lifted_core`."""
+    return sums.take(_core_positions(tuple(map(packed.side_of, sums.shape))))
 
 
 @lru_cache(maxsize=4)

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayestensor.entry.blocks import Block, query_blocks
 from bayestensor.entry.calibration import Calibration
-from bayestensor.entry.forms import Form
+from bayestensor.entry.forms import Form, lifted_core
 from bayestensor.entry.moments import Moments
 from bayestensor.entry.priors import Prior
 from bayestensor.entry.rows import Rows
@@ -61,7 +61,9 @@ class Posterior:
 
     @cached_property
     def _core_second(self) -> Array:
-        return self.form.lift_core(self.core_covariance + np.outer(self.core_mean, self.core_mean))
+        return lifted_core(
+            self.core_mean.shape, self.core_covariance + np.outer(self.core_mean, self.core_mean)
+        )
 
     def mean(self, queries: list[Query]) -> Array:
         moments, blocks = self._prepared(queries)

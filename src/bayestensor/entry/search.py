@@ -20,6 +20,7 @@ from bayestensor.entry.forms import Form, TensorTrain
 from bayestensor.entry.moments import Moments
 from bayestensor.entry.pruning import returns_on_cost, without
 from bayestensor.entry.resolution import Resolution
+from bayestensor.foundations.typing import Array
 
 _FIRST_RANK = 3
 _FEW_SWEEPS = 4
@@ -63,6 +64,7 @@ def best_ranks(fit: TableFit, resolution: Resolution, settings: Settings) -> tup
     before, fit = fit.form.ranks, _pruned(fit, settings)
     # A rank that did not grow rests until the noise has fallen enough to uncover more.
     rests_above = np.where(np.less(fit.form.ranks, before), _UNCOVERING * fit.noise.variance, np.inf)
+    steps = _full_steps(fit.form)
     while True:
         if resolution.adapt(fit):
             settle(fit, settings, _FEW_SWEEPS)
@@ -70,7 +72,7 @@ def best_ranks(fit: TableFit, resolution: Resolution, settings: Settings) -> tup
         # A channel of a train is of use only if it runs through every bond on its way.
         if not axes or isinstance(fit.form, TensorTrain):
             axes = list(range(len(rests_above)))
-        ranks, limited = _larger_ranks(fit, axes, settings.max_rank)
+        ranks, limited = _larger_ranks(fit, {axis: steps[axis] for axis in axes}, settings.max_rank)
         if ranks == fit.form.ranks:
             return fit, limited
         rival = resize.grown(fit, ranks, settings.rng)
@@ -91,20 +93,26 @@ def best_ranks(fit: TableFit, resolution: Resolution, settings: Settings) -> tup
         ):
             return rival, limited
         rests_above[axes] = np.where(grew, np.inf, _UNCOVERING * rival.noise.variance)[axes]
+        # After a step that was partly pruned away, the next is no longer than what stayed.
+        stayed = np.subtract(rival.form.ranks, fit.form.ranks).clip(1)
+        steps = np.where(np.equal(rival.form.ranks, ranks) & grew, _full_steps(rival.form), stayed)
         fit = rival
 
 
-def _larger_ranks(fit: TableFit, axes: list[int], max_rank: int | None) -> tuple[tuple[int, ...], bool]:
-    """Half as much again on these axes, the most promising first; and whether one that pays was held back."""
+def _full_steps(form: Form) -> Array:
+    """Half as much again; less for a train, whose factors grow with the square of its ranks."""
+    return -(-np.array(form.ranks, int) // (4 if isinstance(form, TensorTrain) else 2))
+
+
+def _larger_ranks(fit: TableFit, steps: dict[int, int], max_rank: int | None) -> tuple[tuple[int, ...], bool]:
+    """Up to so much larger on these axes, the most promising first; and whether one that pays was held back."""
     form, n_sites = fit.form, [len(factor.mean) for factor in fit.factors]
     weakest = [returns.min() for returns in returns_on_cost(fit)]
-    # A train's factors grow with the square of its ranks.
-    divisor = 4 if isinstance(form, TensorTrain) else 2
-    wanted = [rank + (axis in axes) * -(-rank // divisor) for axis, rank in enumerate(form.ranks)]
+    wanted = [rank + int(steps.get(axis, 0)) for axis, rank in enumerate(form.ranks)]
     wanted = list(replace(form, ranks=tuple(wanted)).useful_ranks(n_sites))
     ranks, limited = list(form.ranks), False
     for step in range(max(wanted, default=0)):
-        for axis in sorted(axes, key=lambda axis: -weakest[axis]):
+        for axis in sorted(steps, key=lambda axis: -weakest[axis]):
             if form.ranks[axis] + step < wanted[axis]:
                 ranks[axis] += 1
                 if ranks[axis] > (max_rank or np.inf) or not _is_affordable(

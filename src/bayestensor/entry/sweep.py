@@ -7,7 +7,7 @@ from bayestensor.entry import core as cores
 from bayestensor.entry.core import Core
 from bayestensor.entry.entries import Entries, Table
 from bayestensor.entry.factor import expected_log_sites
-from bayestensor.entry.forms import Form
+from bayestensor.entry.forms import Form, lowered_core
 from bayestensor.entry.moments import Moments
 from bayestensor.entry.noise import Noise, reweighed
 from bayestensor.foundations.smoother import Sites
@@ -59,7 +59,7 @@ class Fit(Generic[Part, Source]):
             [factor.mean for factor in self.factors],
             [factor.second for factor in self.factors],
             self.core.mean,
-            self.form.lift_core(self.core.second),
+            self.core.lifted_second,
             self.core.intercept,
             self.core.intercept_variance,
             self.noise.precision,
@@ -97,7 +97,7 @@ def _update_core(fit: Fit) -> float:
     precision = fit.noise.precision
     core = fit.core = cores.solve(
         fit.core.scales,
-        fit.form.lower_core(precision * squares),
+        lowered_core(precision * squares),
         precision * shift.ravel(),
         precision * overlap.ravel(),
         precision * weight * fit.has_intercept,

@@ -39,7 +39,7 @@ class FunctionalModel(RegressorMixin, Model):
         kernels: Any = "auto",
         noise_by: Hashable = None,
         max_rank: int | None = None,
-        tol: float = 5e-4,
+        tol: float = 1e-3,
         max_iter: int = 200,
         random_state: Seed = None,
         progress: bool | str = "auto",

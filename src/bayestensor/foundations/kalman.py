@@ -29,10 +29,8 @@ class Trace(NamedTuple):
     """(S, D, D)"""
     mean: Array
     """(S, R) of u, filtered."""
-    cross: Array
-    """(S, R, D) the filtered covariance of u with the state."""
-    carry: Array
-    """(S, R, D) the derivative of the filtered state with respect to the predicted u."""
+    gains: Array
+    """(S, D, 2R) the filtered state's covariance with u, then its derivative with respect to the predicted u."""
     evidence: Array
     """(S, R) (I + ΛS)⁻¹ (η − Λu), the site's own slope at the predicted u."""
     information: Array
@@ -40,17 +38,17 @@ class Trace(NamedTuple):
 
 
 def empty_trace(n_sites: int, width: int, size: int) -> Trace:
-    shapes = [(size,), (size, size), (width,), (width, size), (width, size), (width,), (width, width)]
+    shapes = [(size,), (size, size), (width,), (size, 2 * width), (width,), (width, width)]
     return Trace(*(np.empty((n_sites, *shape)) for shape in shapes))
 
 
 @compiled
-def discretise(system: StateSpace, gap: float, transition: Array, noise: Array, work: Array) -> None:
-    """Write the nonzero elements of the (D, D) transition and process noise. `work` holds 16 numbers."""
-    width, n = len(system.rate), len(system.transition_terms)
-    top = len(system.noise_terms)
+def discretise(system: StateSpace, gap: float, transposed: Array, noise: Array, work: Array) -> None:
+    """Write the nonzero elements of the (D, D) transposed transition and process noise. `work` holds 16 numbers."""
+    rate, variance, transition_terms, noise_terms = system[:4]
+    width, n, top = len(rate), len(transition_terms), len(noise_terms)
     for c in range(width):
-        t = min(system.rate[c] * gap, _FORGOTTEN)
+        t = min(rate[c] * gap, _FORGOTTEN)
         decay = math.exp(-t)
         # Poisson terms, whose tail sums are the incomplete gamma functions, free of cancellation at small t.
         term, tail = decay * decay, 1.0
@@ -65,7 +63,7 @@ def discretise(system: StateSpace, gap: float, transition: Array, noise: Array, 
                 term *= 2 * t / k
                 tail += term
         for k in range(top - 1, -1, -1):
-            work[8 + k] = tail * system.variance[c]
+            work[8 + k] = tail * variance[c]
             tail += work[k]
         work[0], work[1] = 1.0, decay
         for k in range(2, n):
@@ -74,10 +72,10 @@ def discretise(system: StateSpace, gap: float, transition: Array, noise: Array, 
             for j in range(n):
                 moved, added = 0.0, 0.0
                 for k in range(n):
-                    moved += work[k] * system.transition_terms[k, i, j]
+                    moved += work[k] * transition_terms[k, i, j]
                 for k in range(top):
-                    added += work[8 + k] * system.noise_terms[k, i, j]
-                transition[i * width + c, j * width + c] = moved
+                    added += work[8 + k] * noise_terms[k, i, j]
+                transposed[j * width + c, i * width + c] = moved
                 noise[i * width + c, j * width + c] = added
 
 
@@ -131,24 +129,26 @@ def filter_sites(
     `gaps` (S,) is each site's distance from the one before, `precision` (S, R(R+1)/2) its packed Λ and
     `shift` (S, R) its η.
     """
+    predicted_means, predicted_covariances, means, gains, evidence, information = trace
     width, size = len(system.rate), len(mean)
-    transition, noise, moved = np.zeros((size, size)), np.zeros((size, size)), np.zeros((size, size))
+    transposed, noise, moved = np.zeros((size, size)), np.zeros((size, size)), np.zeros((size, size))
     site, block, inverse = np.zeros((width, width)), np.zeros((width, width)), np.zeros((width, width))
+    cross, pulled = np.zeros((width, size)), np.zeros((width, size))
     work, surprise = np.zeros(16), np.zeros(width)
     log_normaliser, last_gap = 0.0, -1.0
     for s in range(len(gaps)):
         if gaps[s] != last_gap and not abs(gaps[s] - last_gap) < _SAME_GAP * gaps[s]:
             last_gap = gaps[s]
-            discretise(system, last_gap, transition, noise, work)
-        predicted, cross, carry = trace.predicted_covariance[s], trace.cross[s], trace.carry[s]
-        np.dot(transition, covariance, moved)
-        np.dot(moved, transition.T, predicted)
+            discretise(system, last_gap, transposed, noise, work)
+        predicted = predicted_covariances[s]
+        np.dot(covariance, transposed, moved)
+        np.dot(transposed.T, moved, predicted)
         for i in range(size):
             total = 0.0
-            for j in range(size):
-                total += transition[i, j] * mean[j]
+            for j in range(i % width, size, width):
+                total += transposed[j, i] * mean[j]
                 predicted[i, j] += noise[i, j]
-            trace.predicted_mean[s, i] = total
+            predicted_means[s, i] = total
 
         position = 0
         for i in range(width):
@@ -160,36 +160,35 @@ def filter_sites(
         for i in range(width):
             inverse[i, i] += 1.0
         log_normaliser -= 0.5 * _invert(inverse, surprise)
-        np.dot(inverse, predicted[:width], cross)
-        np.dot(site, inverse, trace.information[s])
-        np.dot(site, cross, carry)
-        np.dot(carry.T, predicted[:width], moved)
+        top = predicted[:width]
+        np.dot(inverse, top, cross)
+        np.dot(site, inverse, information[s])
+        np.dot(site, cross, pulled)
+        np.dot(pulled.T, top, moved)
 
         for i in range(width):
             total = shift[s, i]
             for j in range(width):
-                total -= site[i, j] * trace.predicted_mean[s, j]
+                total -= site[i, j] * predicted_means[s, j]
             surprise[i] = total
         for i in range(size):
-            total = trace.predicted_mean[s, i]
+            total = predicted_means[s, i]
             for j in range(width):
                 total += cross[j, i] * surprise[j]
+                gains[s, i, j] = cross[j, i]
+                gains[s, i, width + j] = inverse[i, j] if i < width else -pulled[j, i]
             mean[i] = total
+            for j in range(i, size):
+                # The rows of u come from a product, not a difference, so a sharp site cannot make them negative.
+                covariance[i, j] = covariance[j, i] = (
+                    cross[i, j] if i < width else predicted[i, j] - moved[i, j]
+                )
         for i in range(width):
             total = 0.0
             for j in range(width):
                 total += inverse[j, i] * surprise[j]
-                carry[i, j] = inverse[j, i]
-            for j in range(width, size):
-                carry[i, j] = -carry[i, j]
-            trace.evidence[s, i], trace.mean[s, i] = total, mean[i]
-            log_normaliser += 0.5 * (total * trace.predicted_mean[s, i] + shift[s, i] * mean[i])
-            # These rows come from a product, not a difference, so a sharp site cannot make them negative.
-            for j in range(i, size):
-                covariance[i, j] = covariance[j, i] = cross[i, j]
-        for i in range(width, size):
-            for j in range(i, size):
-                covariance[i, j] = covariance[j, i] = predicted[i, j] - moved[i, j]
+            evidence[s, i], means[s, i] = total, mean[i]
+            log_normaliser += 0.5 * (total * predicted_means[s, i] + shift[s, i] * mean[i])
     return log_normaliser
 
 
@@ -210,62 +209,62 @@ def smooth_sites(
     log normaliser with respect to the filtered mean; they advance in place. The rows of `sums` (3, R) gain
     its derivatives by each log variance and log length scale, and each component's degrees of freedom.
     """
-    width, size = len(system.rate), len(slope)
-    transition, noise, moved = np.zeros((size, size)), np.zeros((size, size)), np.zeros((size, size))
-    wide, block = np.zeros((width, size)), np.zeros((width, width))
-    work, pulled = np.zeros(16), np.zeros(size)
-    resting = np.zeros((size, size))
-    np.dot(system.drift, system.stationary, resting)
+    predicted_means, predicted_covariances, means, gains, evidence, information = trace
+    rate, drift, stationary = system.rate, system.drift, system.stationary
+    width, size = len(rate), len(slope)
+    transposed, noise, moved = np.zeros((size, size)), np.zeros((size, size)), np.zeros((size, size))
+    tall, blocks = np.zeros((size, 2 * width)), np.zeros((2 * width, 2 * width))
+    work, pulled, transition = np.zeros(16), np.zeros(size), np.zeros((size, size))
     last_gap = -1.0
     for s in range(len(gaps) - 1, -1, -1):
-        cross, carry = trace.cross[s], trace.carry[s]
+        gain = gains[s]
         for i in range(width):
-            value, pull = trace.mean[s, i], trace.evidence[s, i]
+            value, pull = means[s, i], evidence[s, i]
             for j in range(size):
-                value += cross[i, j] * slope[j]
-                pull += carry[i, j] * slope[j]
+                value += gain[j, i] * slope[j]
+                pull += gain[j, width + i] * slope[j]
             mean[s, i], pulled[i] = value, pull
         for i in range(width, size):
             pulled[i] = slope[i]
-        np.dot(cross, curvature, wide)
-        np.dot(wide, cross.T, block)
+        np.dot(curvature, gain, tall)
+        np.dot(gain.T, tall, blocks)
         position = 0
         for i in range(width):
             for j in range(i, width):
-                second[s, position] = cross[i, j] - block[i, j] + mean[s, i] * mean[s, j]
+                second[s, position] = gain[j, i] - blocks[i, j] + mean[s, i] * mean[s, j]
+                curvature[i, j] = curvature[j, i] = blocks[width + i, width + j] + information[s, i, j]
                 position += 1
-
-        np.dot(carry, curvature, wide)
-        np.dot(wide, carry.T, block)
-        for i in range(width):
-            for j in range(i, width):
-                curvature[i, j] = curvature[j, i] = block[i, j] + trace.information[s, i, j]
             for j in range(width, size):
-                curvature[i, j] = curvature[j, i] = wide[i, j]
+                curvature[i, j] = curvature[j, i] = tall[j, width + i]
 
         if gaps[s] != last_gap and not abs(gaps[s] - last_gap) < _SAME_GAP * gaps[s]:
             last_gap = gaps[s]
-            discretise(system, last_gap, transition, noise, work)
-        # A longer length scale is a shorter step in t, so its derivative is the drift of the prediction.
-        np.dot(system.drift, trace.predicted_covariance[s], moved)
+            discretise(system, last_gap, transposed, noise, work)
+            for i in range(size):
+                for j in range(i % width, size, width):
+                    transition[i, j] = transposed[j, i]
         for c in range(width):
-            t = system.rate[c] * gaps[s]
+            # A longer length scale is a shorter step in t, so its derivative is the drift of the prediction.
+            drifted, explained, freedom = 0.0, 0.0, 0.0
             for i in range(c, size - width, width):
-                drifted, explained, freedom = 0.0, 0.0, 0.0
-                for j in range(size):
-                    surplus = pulled[i] * pulled[j] - curvature[i, j]
-                    drifted += (moved[i, j] - resting[i, j]) * surplus
-                    drifted += pulled[i] * system.drift[i, j] * trace.predicted_mean[s, j]
-                    explained += noise[i, j] * surplus
-                    freedom += noise[i, j] * curvature[i, j]
-                sums[0, c] += 0.5 * explained
-                sums[1, c] -= t * drifted if t < _FORGOTTEN else 0.0
-                sums[2, c] += freedom
+                for k in range(c, size, width):
+                    explained += noise[i, k] * pulled[i] * pulled[k]
+                    freedom += noise[i, k] * curvature[i, k]
+                    if drift[i, k] != 0:
+                        total = pulled[i] * predicted_means[s, k]
+                        for j in range(size):
+                            surplus = pulled[i] * pulled[j] - curvature[i, j]
+                            total += surplus * (predicted_covariances[s, k, j] - stationary[k, j])
+                        drifted += drift[i, k] * total
+            t = rate[c] * gaps[s]
+            sums[0, c] += 0.5 * (explained - freedom)
+            sums[1, c] -= t * drifted if t < _FORGOTTEN else 0.0
+            sums[2, c] += freedom
 
         np.dot(curvature, transition, moved)
-        np.dot(transition.T, moved, curvature)
-        for j in range(size):
-            slope[j] = 0.0
+        np.dot(transposed, moved, curvature)
         for i in range(size):
-            for j in range(size):
-                slope[j] += transition[i, j] * pulled[i]
+            total = 0.0
+            for j in range(i % width, size, width):
+                total += transposed[i, j] * pulled[j]
+            slope[i] = total

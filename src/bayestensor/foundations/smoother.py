@@ -150,7 +150,7 @@ def sample(
     run = _Run(system, steps, sites, sites.shift, sites.precision)
     run.filter()
     draws = np.empty((n_draws, len(wanted), width))
-    transition, noise, work = np.zeros((size, size)), np.zeros((size, size)), np.zeros(16)
+    transition, noise, work = np.zeros((size, size), order="F"), np.zeros((size, size)), np.zeros(16)
     state = run.mean + rng.standard_normal((n_draws, size)) @ _square_root(run.covariance).T
     remaining = len(wanted)
     for segment, (mean, covariance) in zip(run.segments[::-1], run.checkpoints[::-1], strict=True):
@@ -164,7 +164,7 @@ def sample(
                 draws[:, remaining] = state[:, :width]
                 if remaining == 0:
                     return draws
-            kalman.discretise(system, steps[site], transition, noise, work)
+            kalman.discretise(system, steps[site], transition.T, noise, work)
             moved = transition @ covariance
             gain = np.linalg.solve(moved @ transition.T + noise, moved)
             spread = rng.standard_normal((n_draws, size)) @ _square_root(covariance - moved.T @ gain).T
