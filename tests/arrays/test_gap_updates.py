@@ -27,7 +27,7 @@ def naive_squares(fit):
     """Σ E[(y − f)²], carrying each cell's first and second moment along the chain."""
     total = 0.0
     for cell in np.argwhere(fit.entries.observed):
-        first, second = fit.core.mean, fit.core.second
+        first, second = fit.core.mean, fit.core.covariance + fit.core.mean**2
         for factor, position in zip(fit.factors, cell, strict=True):
             mean, root = factor.mean[position], factor.root[position]
             matrix = mean.reshape(len(first), -1)

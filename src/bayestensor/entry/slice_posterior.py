@@ -44,7 +44,7 @@ class SlicePosterior:
         """A fit in the data's units. The roots are most of a model's size, and seven digits of them do."""
         *cores, last = mean_cores(fit)
         roots = [factor.root.mT for factor in fit.factors]
-        roots[-1] = roots[-1] * (fit.core.second[0, 0] ** 0.5)
+        roots[-1] = roots[-1] * fit.core.mean[0]
         noise_std = unit * fit.noise.precision**-0.5
         stored = [packed.pack(root).astype(np.float32) for root in roots]
         return cls(Train([*cores, last * unit], order), noise_std, stored, unit)
