@@ -220,6 +220,12 @@ def test_missing_value_codes_are_noticed(read, code):
     assert read(text, missing=("none",)).frame.pm25[0] == code
 
 
+def test_a_code_is_noticed_below_a_wide_range(read):
+    values = np.append(np.linspace(-40, 600, 200), [-200] * 5)
+    with pytest.raises(FileError, match="--missing=-200"):
+        read(pd.DataFrame({"x": range(205), "pm25": values}).to_csv(index=False), modes=["x"])
+
+
 def test_a_code_can_hold_for_one_column(read):
     frame = CLEAN.assign(
         pressure=CLEAN.pressure.mask(CLEAN.index < 4, 0), pm25=CLEAN.pm25.mask(CLEAN.index == 9, 0)

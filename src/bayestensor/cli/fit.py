@@ -1,5 +1,6 @@
 """`bayestensor fit`."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from importlib.util import find_spec
@@ -61,6 +62,10 @@ def run(
         else:
             table = read_table(files, target, modes, options, weights)
             rows = Rows.of(table.frame)
+            if scheduler:
+                warnings.warn(
+                    "Only Parquet is fitted on a cluster; this table was fitted here.", stacklevel=1
+                )
         model = getattr(bayestensor, _FORMS[form])(**_named(parameters, chosen, table.reading.modes))
         names = (table.reading.target.name, table.weight)
         test = None

@@ -78,6 +78,7 @@ def _delimiter(text: str) -> str:
 
 
 def _encoding(text: str) -> str:
+    "".encode(text)  # Refuses a codec that is not for text.
     return codecs.lookup(text).name
 
 

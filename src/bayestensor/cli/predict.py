@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +15,13 @@ from bayestensor.cli.printing import Outcome
 from bayestensor.cli.queries import as_queries, grid_axes, reading_of
 from bayestensor.estimators.description import quantity_of
 from bayestensor.estimators.loading import load
+from bayestensor.estimators.progress import progress_line
 from bayestensor.files import formats
 from bayestensor.files.array_output import write_arrays
-from bayestensor.files.partitions import parts_to_stream, tables_like
+from bayestensor.files.partitions import parts_to_stream
 from bayestensor.files.reading import Reading, TableOptions
 from bayestensor.files.table_output import TABLE_OUTPUTS, input_columns, write_csv, write_table
-from bayestensor.files.tables import Table, read_like
+from bayestensor.files.tables import Table, interpret_like, read_like
 from bayestensor.foundations.typing import Array
 
 _GRID_OUTPUTS = tuple(suffix for suffix in formats.ARRAYS if suffix != ".npy")
@@ -70,9 +71,14 @@ def run(
     return outcome
 
 
-def _tables(files: Sequence[Path], reading: Reading, options: TableOptions) -> Iterable[Table]:
+def _tables(files: Sequence[Path], reading: Reading, options: TableOptions) -> Iterator[Table]:
     parts = parts_to_stream(files)
-    return tables_like(parts, reading, options) if parts else [read_like(files, reading, options)]
+    if not parts:
+        yield read_like(files, reading, options)
+    with progress_line("auto", "Predicting") as report:
+        for number, part in enumerate(parts, 1):
+            report(f"part {number} of {len(parts)}")
+            yield interpret_like([part.cells()], reading.modes, reading, options)
 
 
 class _Predictor:
@@ -94,13 +100,16 @@ class _Predictor:
         results = np.full((4, len(rows)), np.nan)
         if complete.any():
             results[:, complete] = self._results(rows[complete])
-        given = given.rename(columns={name: f"{name}_input" for name in self.names})
+        suffix = "_input"
+        while any(name + suffix in given for name in self.names):
+            suffix += "_"
+        given = given.rename(columns={name: name + suffix for name in self.names})
         return given.assign(**dict(zip(self.names, results, strict=True)))
 
     def outcome(self) -> Outcome:
         notes = list(dict.fromkeys(self._notes))
         if self._n_empty:
-            notes.append(f"{self._n_empty:,} rows lack a coordinate; they are kept, with empty results.")
+            notes.append(f"Rows that lack a coordinate are kept, with empty results: {self._n_empty:,}.")
         of_what = "a new measurement" if self._include_noise else "the signal"
         lines = {
             "rows": f"{self._n_rows:,}",

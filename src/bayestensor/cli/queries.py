@@ -41,8 +41,8 @@ def as_queries(model: Any, rows: pd.DataFrame) -> tuple[Any, list[str]]:
             values = _positions(mode, values)
         elif not mode.is_continuous and (unseen := ~values.isin(mode.values)).any():
             notes.append(
-                f"{unseen.sum():,} rows have a {mode.name} that the model has not seen, such as "
-                f"{values[unseen].iloc[0]!r}. They get its general prediction, with wide error bars."
+                f"Rows with a {mode.name} that the model has not seen, such as {values[unseen].iloc[0]!r}, "
+                "get its general prediction, with wide error bars."
             )
         columns[mode.key] = values
     frame = pd.DataFrame(columns)

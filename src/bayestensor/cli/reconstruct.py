@@ -1,7 +1,10 @@
 """`bayestensor reconstruct`."""
 
+import itertools
 import math
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -9,6 +12,7 @@ from bayestensor.cli.outputs import check_output
 from bayestensor.cli.printing import Outcome
 from bayestensor.estimators.description import is_array_model
 from bayestensor.estimators.loading import load
+from bayestensor.estimators.progress import progress_line
 from bayestensor.files import formats
 from bayestensor.files.array_output import write_arrays
 from bayestensor.files.stored import BLOCK_BYTES
@@ -42,9 +46,26 @@ def run(model_file: Path, output: Path, include_noise: bool, std_output: Path | 
     outcome = Outcome(
         {"shape": shape}, {"Reconstruction": {"array": f"{name}, {' × '.join(map(str, shape))}"}}
     )
-    write_arrays({name: mean}, output)
+    with _progress(output, lazy):
+        write_arrays({name: mean}, output)
     outcome.written["reconstruction"] = str(output)
     if std_output:
-        write_arrays({f"{name}_std": std}, std_output)
+        with _progress(std_output, lazy):
+            write_arrays({f"{name}_std": std}, std_output)
         outcome.written["standard deviation"] = str(std_output)
     return outcome
+
+
+@contextmanager
+def _progress(path: Path, lazy: bool) -> Iterator[None]:
+    if not lazy:
+        yield
+        return
+    from dask.callbacks import Callback
+
+    steps = itertools.count(1)
+    with (
+        progress_line("auto", f"Writing {path.name}") as report,
+        Callback(posttask=lambda *_: report(f"step {next(steps)}")),
+    ):
+        yield

@@ -71,6 +71,9 @@ class Cells:
         for column in sorted(self.columns, key=is_text):
             if empty.any():
                 empty &= is_blank(column)
+        if len(self.columns) == 1:
+            # In a single column an empty row is a missing value, unless only empty rows follow.
+            empty = np.logical_and.accumulate(empty[::-1])[::-1]
         return self.keep(~empty)
 
 

@@ -89,7 +89,9 @@ def _stands_apart(code: float, repeats: int, rest: Array) -> bool:
         alone_negative = code < 0 <= rest.min() and gap > 3 * spread / len(rest)
         if repeats == 1:
             return bool(gap > 5 * spread)
-        return bool(gap > spread or alone_negative)
+        # A positive one may be the top of an instrument's scale, reached by a long tail.
+        below_dense_values = code < min(rest[0], 0) and len(rest) >= 5 * _MANY_VALUES and gap > spread / 5
+        return bool(gap > spread or alone_negative or below_dense_values)
     return bool(repeats > 2 and len(rest) >= _MANY_VALUES and gap > 5 * abs(rest[-1] - rest[0]))
 
 

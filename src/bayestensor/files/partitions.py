@@ -76,12 +76,6 @@ def stream_table(
     return first, Rows(rows, starts[-1], sum(counts), sum(gaps))
 
 
-def tables_like(parts: list[Part], reading: Reading, options: TableOptions) -> Iterator[Table]:
-    """`read_like` for each part in turn."""
-    for part in parts:
-        yield interpret_like([part.cells()], reading.modes, reading, options)
-
-
 def _parts(path: Path) -> Iterator[Part]:
     dataset = open_parquet(path.resolve())
     with reading_as("Parquet", path):

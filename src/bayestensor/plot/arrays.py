@@ -54,7 +54,8 @@ def reconstruction(
     ]
     if X is not None:
         data = np.asarray(as_fitted(model, X)[key], dtype=float)
-        reach = 3 * model.noise_std_
+        misses = np.abs(data - mean)[~np.isnan(data)]
+        reach = (np.quantile(misses, 0.99) if misses.size else 0) or model.noise_std_
         residual = (
             "Residual (data − reconstruction)",
             data - mean,

@@ -1,0 +1,30 @@
+"""The Python blocks of each page run, from top to bottom, in an empty folder."""
+
+import re
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"^```python\n(.*?)^```", re.S | re.M)
+PAGES = {
+    page.relative_to(ROOT).as_posix(): text
+    for page in sorted([ROOT / "README.md", *(ROOT / "docs").rglob("*.md")])
+    if BLOCK.search(text := page.read_text(encoding="utf-8"))
+}
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_the_code_on_a_page_runs(name, request, tmp_path, monkeypatch):
+    text = PAGES[name]
+    if re.search("load_amino|load_beijing|BAYESTENSOR_DATA", "".join(BLOCK.findall(text))):
+        monkeypatch.setenv("BAYESTENSOR_DATA", str(request.getfixturevalue("data_dir").resolve()))
+    monkeypatch.chdir(tmp_path)
+    plt.switch_backend("agg")
+    request.addfinalizer(lambda: plt.close("all"))
+    names = {"__name__": "__main__"}
+    for block in BLOCK.finditer(text):
+        # Leading newlines make a traceback point at the page's own line.
+        padding = "\n" * text.count("\n", 0, block.start(1))
+        exec(compile(padding + block[1], ROOT / name, "exec"), names)
