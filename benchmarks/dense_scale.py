@@ -15,8 +15,8 @@ from benchmarks.harness import Rows, table, timed, with_peak_memory
 def tensor_train_dask() -> Rows:
     """Tensor train: Dask on local threads beside main memory.
 
-    100⁴ at rank 10, held in memory, in chunks of about 100 MB. The difference is between the two default fits,
-    relative to their norm.
+    100⁴ at rank 10, held in memory, in chunks of about 100 MB. The difference is between the two default
+    fits, relative to their norm.
     """
     import dask.array as da
 

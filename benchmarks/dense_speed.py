@@ -57,8 +57,8 @@ def tensor_train_tiny() -> Rows:
 def tensor_train_shapes() -> Rows:
     """Tensor train: other shapes, each at two sizes.
 
-    Seconds for a default fit and for one at the ranks and order that it found, beside the quicker of TensorLy's
-    two SVDs at those. The trains are at 10 dB; the last two arrays are not low-rank.
+    Seconds for a default fit and for one at the ranks and order that it found, beside the quicker of
+    TensorLy's two SVDs at those. The trains are at 10 dB; the last two arrays are not low-rank.
     """
     rng = np.random.default_rng(0)
 

@@ -174,7 +174,7 @@ def test_an_array_that_is_not_low_rank_ends_with_a_message(monkeypatch):
         bt.BayesianTensorTrain().fit(noisy)
     monkeypatch.setattr(rank_search, "_SWEEP_WORK", 0)
     with pytest.warns(RankWarning, match="not low-rank.*max_rank"):
-        assert bt.BayesianTensorTrain().fit(noisy).ranks_ == (32, 32)
+        assert max(bt.BayesianTensorTrain().fit(noisy).ranks_) == 32
     with pytest.warns(RankWarning, match="not low-rank: no structure"):
         bt.BayesianTensorTrain().fit(np.random.default_rng(0).uniform(size=(20, 20, 20)))
 

@@ -1,7 +1,7 @@
 """Ranks read off a compressed copy, bond by bond, from a closed form for what each adds to the ELBO."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,15 +10,15 @@ from bayestensor.dense.chains import TrainChain
 from bayestensor.dense.linalg import graded_svd, qr
 from bayestensor.dense.shapes import degrees_of_freedom, feasible_ranks, ranks_of
 from bayestensor.dense.sweeps import cancels
-from bayestensor.foundations.cores import Cores, mirror, truncate
+from bayestensor.foundations.cores import Cores, mirror
 from bayestensor.foundations.typing import Array
 from bayestensor.foundations.vmf import column_costs, row_costs
 
 _MOST_ROUNDS = 8
 # How far above the noise edge a singular value counts in the first guess at the noise level.
 _CLEARANCE = 1.5
-# How far the largest singular value of unit noise strays above its limit for large matrices.
-_EDGE_WIDTH = 0.4
+# Unit noise sometimes has a singular value the first of these above its edge, and hardly ever the second.
+_ABOVE_EDGE = (0.3, 1.1)
 
 
 class Reading(NamedTuple):
@@ -31,12 +31,12 @@ class Reading(NamedTuple):
     It is zero for one that noise alone would explain.
     """
     signals: list[Array]
-    """Likewise, its sum of squares."""
+    """Likewise its sum of squares, times the belief that it is not noise."""
 
 
 def at_ranks(copy: TrainChain, ranks: Sequence[int]) -> tuple[list[Array], float]:
     """The copy rounded to exactly `ranks`, and the noise variance that this leaves."""
-    rounded = truncate(copy.cores, 0.0, ranks)
+    rounded, _ = _sweep(copy, _right_overlaps(copy, copy.cores), lambda bond, *_: ranks[bond])
     if ranks_of(rounded) != tuple(ranks):
         shapes = zip((1, *ranks), copy.shape, (*ranks, 1), strict=True)
         rounded = [_padded(core, shape) for core, shape in zip(rounded, shapes, strict=True)]
@@ -44,9 +44,9 @@ def at_ranks(copy: TrainChain, ranks: Sequence[int]) -> tuple[list[Array], float
 
 
 def read_ranks(copy: TrainChain, caps: Sequence[int], noise_variance: float | None = None) -> list[Reading]:
-    """One reading for each noise level that explains itself: usually one, and never more than two."""
+    """One reading for each noise level that explains itself: usually one, at most two, the lower last."""
     overlaps = _right_overlaps(copy, copy.cores)
-    spectra = _sweep(copy, overlaps, None)[1]
+    spectra = _sweep(copy, overlaps)[1]
     known = noise_variance or copy.observations.known_variance
     levels = [known] if known else _consistent_noise_levels(copy, spectra)
     return [_settle(copy, overlaps, spectra, caps, level, learn=not known) for level in levels]
@@ -79,9 +79,9 @@ class _Chooser:
         forgone = np.cumsum((gains - costs)[self.caps[bond] - 1 : 0 : -1])[::-1]
         rank = 1 + int(np.append(forgone, 0.0).argmin())
         edge = math.sqrt(left_rank * self.sizes[bond] - rank) + math.sqrt(next_size * right_rank - rank)
-        visible = np.where(strengths > (edge + _EDGE_WIDTH) ** 2, gains, 0.0)
-        self.merits.append(visible / costs)
-        self.signals.append(2 * visible / self.precision)
+        belief = np.interp(np.sqrt(2 * gains) - edge, _ABOVE_EDGE, (0.0, 1.0))
+        self.merits.append((belief > 0) * gains / costs)
+        self.signals.append(belief * values**2)
         return rank
 
 
@@ -100,7 +100,7 @@ def _settle(
     for number in range(_MOST_ROUNDS):
         kept = [values[:rank] for values, rank in zip(spectra, ranks, strict=True)]
         chooser = _Chooser(copy, caps, kept, variance)
-        cores, spectra = _sweep(copy, overlaps, chooser)
+        cores, spectra = _sweep(copy, overlaps, chooser.rank)
         if learn:
             variance = _noise_left(copy, cores)
         before, ranks = ranks, feasible_ranks(copy.shape, ranks_of(cores))
@@ -112,7 +112,7 @@ def _settle(
 
 
 def _sweep(
-    copy: TrainChain, overlaps: list[Array], chooser: _Chooser | None
+    copy: TrainChain, overlaps: list[Array], rank_of: Callable[[int, int, int, Array], int] | None = None
 ) -> tuple[list[Array], list[Array]]:
     """New cores and each bond's singular values, seen between the new left part and the old right part."""
     cores, spectra, carried = [], [], np.ones((1, 1))
@@ -120,8 +120,8 @@ def _sweep(
         begun = (carried @ core.reshape(len(core), -1)).reshape(-1, core.shape[2])
         ended = (following @ overlaps[bond + 1]).reshape(len(following), -1)
         frame, values, _ = graded_svd(begun @ qr(ended.T)[1].T)
-        if chooser is not None:
-            frame = frame[:, : chooser.rank(bond, len(carried), overlaps[bond + 1].shape[1], values)]
+        if rank_of is not None:
+            frame = frame[:, : rank_of(bond, len(carried), overlaps[bond + 1].shape[1], values)]
         cores.append(frame.reshape(len(carried), core.shape[1], -1))
         spectra.append(values)
         carried = frame.T @ begun

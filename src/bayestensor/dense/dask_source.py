@@ -27,7 +27,7 @@ class DaskSource(Source):
     def __init__(self, array: da.Array) -> None:
         super().__init__(array)
         if np.prod(array.chunksize) < _LEAST_BLOCK_CELLS:
-            merged = next(slabs(array.shape, 4 * _LEAST_BLOCK_CELLS, array.chunksize))
+            merged = next(slabs(self.shape, 4 * _LEAST_BLOCK_CELLS, [int(size) for size in array.chunksize]))
             array = array.rechunk([part.stop for part in merged])
         self._blocks = list(zip(slices_from_chunks(array.chunks), array.to_delayed().ravel(), strict=True))
 

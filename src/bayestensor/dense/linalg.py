@@ -10,7 +10,7 @@ from bayestensor.foundations.typing import Array
 _MOST_COLUMNS_KEPT_GRADED = 25
 # The least ratio of eigenvalues that a matrix with squared singular values still resolves well.
 _LEAST_RATIO = 1e-11
-_LARGEST_CHEAP_GRAM = 200
+LARGEST_CHEAP_GRAM = 200
 _POWER_STEPS = 2
 _DITHER = 1e-6
 _LEAST_LARGE_MATRIX = 2**12
@@ -55,7 +55,7 @@ def leading_rows(matrix: Array, count: int) -> Array:
         return np.eye(count)
     if count == n_rows:
         return orthonormal_rows(matrix)
-    if min(matrix.shape) <= max(_LARGEST_CHEAP_GRAM, 4 * count):
+    if min(matrix.shape) <= max(LARGEST_CHEAP_GRAM, 4 * count):
         tall = n_rows >= n_columns
         values, vectors = np.linalg.eigh(matrix.T @ matrix if tall else matrix @ matrix.T)
         if values[-count] > _LEAST_RATIO * values[-1]:

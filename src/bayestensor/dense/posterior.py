@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from bayestensor.dense.blocks import grid
+from bayestensor.dense.blocks import Where, grid
 from bayestensor.dense.observations import Observations
 from bayestensor.dense.shapes import degrees_of_freedom, feasible_ranks, reduced_sizes
 from bayestensor.dense.sweeps import Fit
@@ -30,7 +30,7 @@ class Posterior(Protocol):
     noise_std: float
 
     def average(self, selection: Selection) -> Array:
-        """The posterior mean of a block or of weighted sums. Weights may be a vector, which removes its axis."""
+        """The posterior mean of a block or of weighted sums. A vector of weights removes its axis."""
 
     def cell_std(self, indices: Array) -> Array:
         """`(n,)` for the cells `(n, M)`."""
@@ -111,10 +111,7 @@ class VariationalPosterior:
         result = np.empty([shape[mode] for mode in np.argsort(self.mean.order)])
         in_chain_order = result.transpose(self.mean.order)
         for where in grid(shape, reduced_sizes(shape, _CACHED_NUMBERS)):
-            variances = _block_variances(
-                *([core[:, at] for core, at in zip(cores, where, strict=True)] for cores in (left, right)),
-                [values[at] for values, at in zip(squares, where, strict=True)],
-            )
+            variances = _block_variances(left, right, squares, where)
             np.multiply(np.sqrt(variances, out=variances), self.spread, out=in_chain_order[where])
         return result
 
@@ -174,8 +171,10 @@ def _cell_leverages(slices: list[Array], columns: Array) -> Array:
     return leverages
 
 
-def _block_variances(left: Cores, right: Cores, squares: list[Array]) -> Array:
+def _block_variances(left: Cores, right: Cores, squares: list[Array], where: Where) -> Array:
     """The variances over a block, in chain order. `squares` holds the squared norm of each row of weights."""
+    left, right = ([core[:, at] for core, at in zip(cores, where, strict=True)] for cores in (left, right))
+    squares = [values[at] for values, at in zip(squares, where, strict=True)]
     after, columns = [np.ones(1)], np.ones((1, 1))
     for core in right[:0:-1]:
         columns = (core.reshape(-1, core.shape[2]) @ columns).reshape(len(core), -1)

@@ -128,13 +128,11 @@ class Sample(Product):
 
     @classmethod
     def of_fibres(cls, shape: Sequence[int], thinned: Sequence[int], count: int) -> "Sample":
-        """About `count` positions over the `thinned` axes, or all that they have. The first thin most."""
-        sizes, steps = [shape[axis] for axis in thinned], [1] * len(shape)
-        surplus = math.prod(sizes) / count
-        for done, (axis, size) in enumerate(zip(thinned, sizes, strict=True)):
-            even = math.ceil(max(surplus, 1) ** (1 / (len(sizes) - done)))
-            steps[axis] = max(1, min(even, size, int(size // math.ceil(size / surplus))))
-            surplus *= len(range(steps[axis] // 2, size, steps[axis])) / size
+        """About `count` positions over the `thinned` axes, evenly shared, since each axis carries rank."""
+        steps, wanted = [1] * len(shape), float(count)
+        for done, axis in enumerate(sorted(thinned, key=shape.__getitem__)):
+            steps[axis] = max(1, shape[axis] // math.ceil(wanted ** (1 / (len(thinned) - done))))
+            wanted /= len(range(steps[axis] // 2, shape[axis], steps[axis]))
         return cls(steps)
 
     def shape(self, data_shape: Sequence[int]) -> tuple[int, ...]:

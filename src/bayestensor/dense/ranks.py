@@ -8,6 +8,7 @@ import numpy as np
 
 from bayestensor.dense.bonds import Reading, at_ranks, read_ranks
 from bayestensor.dense.chains import ArrayChain, Chain, TrainChain
+from bayestensor.dense.linalg import LARGEST_CHEAP_GRAM
 from bayestensor.dense.shapes import (
     count_parameters,
     degrees_of_freedom,
@@ -51,7 +52,13 @@ class Settings:
 
 def fit_given_ranks(chain: Chain, ranks: Sequence[int], settings: Settings, start: Cores | None) -> Fit:
     observations = chain.observations
-    if isinstance(chain, ArrayChain) and _is_small(chain) and start is None and settings.rng is None:
+    spectral = start is None and settings.rng is None
+    if (
+        spectral
+        and isinstance(chain, ArrayChain)
+        and _is_small(chain)
+        and chain.shape[0] <= LARGEST_CHEAP_GRAM
+    ):
         cores = split_directly(chain, ranks)
         residual = observations.energy - float(np.vdot(cores[-1], cores[-1]))
         used = degrees_of_freedom(chain.sizes, ranks)
@@ -71,20 +78,18 @@ def fit_given_ranks(chain: Chain, ranks: Sequence[int], settings: Settings, star
 
 def fit_best_ranks(chain: Chain, settings: Settings, start: Cores | None) -> Fit:
     """Read the ranks off a compressed copy, then let the ELBO settle the doubtful ones."""
-    caps = rank_caps(chain, settings.max_rank)
+    caps, observations = rank_caps(chain, settings.max_rank), chain.observations
+    # Unless the cells are the observations, nothing tells noise from signal: all above rounding is kept.
+    keep_all = observations.count < observations.data.size and observations.known_variance is None
     if isinstance(chain, ArrayChain):
-        copy, reading, fit = _read_array(chain, caps, settings, start)
+        copy, readings = _read_array(chain, caps, settings, start)
     else:
         assert isinstance(chain, TrainChain)
-        copy, observations = chain, chain.observations
-        # Unless the cells are the observations, nothing tells noise from signal: all above rounding is kept.
-        unknowable = observations.count < observations.data.size and observations.known_variance is None
-        readings = read_ranks(copy, caps, observations.resolution**2 if unknowable else None)
-        reading, fit = _best_reading(copy, readings, settings)
-        if unknowable:
-            return fit._replace(capped=_capped(reading, fit, caps))
-    fit = _try_neighbours(_arena(chain, copy), copy, reading, fit, caps, settings)
-    fit = _without_dead(_arena(chain, copy), copy, fit, settings)
+        copy, readings = chain, read_ranks(chain, caps, observations.resolution**2 if keep_all else None)
+    arena = _arena(chain, copy)
+    reading, fit = _best_reading(arena, readings, settings)
+    if not keep_all:
+        fit = _without_dead(arena, copy, _try_neighbours(arena, copy, reading, fit, caps, settings), settings)
     capped = _capped(reading, fit, caps)
     seen = sum(signals[rank:].sum() for signals, rank in zip(reading.signals, fit.ranks, strict=True))
     return _finish(chain, fit, settings)._replace(
@@ -122,7 +127,7 @@ def rank_caps(chain: Chain, max_rank: int | None) -> tuple[int, ...]:
 
 def _read_array(
     chain: ArrayChain, caps: Sequence[int], settings: Settings, start: Cores | None
-) -> tuple[TrainChain, Reading, Fit]:
+) -> tuple[TrainChain, list[Reading]]:
     """Widen the copy until it has room to spare at every bond."""
     small, full = _is_small(chain), uniform_ranks(chain.shape)
     limits = feasible_ranks(chain.shape, _with_spare(caps))
@@ -131,13 +136,14 @@ def _read_array(
     while True:
         settings.report(f"order {chain.order}, compressing to ranks {widths}")
         copy = survey(chain, widths, start=start, rng=settings.rng, least_passes=3 if small else 2)
-        reading, fit = _best_reading(_arena(chain, copy), read_ranks(copy, caps), settings)
-        start, roomy = reading.cores, _with_spare(fit.ranks)
+        readings = read_ranks(copy, caps)
+        start = readings[-1].cores
+        roomy = _with_spare(ranks_of(start))
         wanted = [2 * width if rank > width else width for rank, width in zip(roomy, widths, strict=True)]
         if (wider := _clipped(chain, wanted, limits)) != widths:
             widths = wider
-        elif refined or widths == full or not _doubtful_moves(reading, fit.ranks):
-            return copy, reading, fit
+        elif refined or widths == full or not _doubtful_moves(readings[-1], ranks_of(start)):
+            return copy, readings
         else:
             # A narrow copy holds less noise, so that a weak component shows more of itself.
             widths, refined = _clipped(chain, _with_spare(roomy), widths), True

@@ -28,6 +28,7 @@ Ranks: TypeAlias = int | tuple[int, ...] | None
 _ORDERS_FITTED = 3
 # An order with this many times the parameters of the best is fitted at limited ranks only.
 _OUT_OF_REACH = 2.0
+_OUT_OF_REACH_RANK = 24
 _SEARCH_RANK = 64
 # Two orders tie if their ELBOs differ by less than this fraction of the model's complexity.
 _NEAR_TIE = 0.05
@@ -65,7 +66,7 @@ def _choose(
     if isinstance(data, Source) and data.size <= SMALL_CELLS:
         data = in_memory(data)
 
-    @functools.cache
+    @functools.lru_cache(maxsize=1)
     def along(order: Order) -> Chain:
         if isinstance(data, Train):
             return TrainChain.of(observations, order, data)
@@ -136,7 +137,7 @@ def _compare(
     reach = _OUT_OF_REACH * proposals[0][0]
     candidates = [fitted(order, _SEARCH_RANK) for size, order in proposals if size <= reach]
     others = {order for _, order in proposals} | {tuple(sorted(proposals[0][1]))}
-    limit = 2 * max(candidates[0].fit.ranks)
+    limit = min(2 * max(candidates[0].fit.ranks), _OUT_OF_REACH_RANK)
     candidates += [fitted(order, limit) for order in sorted(others - {order for order, _ in candidates})]
     candidates = _ranked(candidates)
     order, best = candidates[0]

@@ -124,7 +124,7 @@ def _sampled_rows(chain: ArrayChain, whole: _Half, thinned: _Half) -> Array:
     """Some rows of the unfolding, `(rows, cells of whole)`, in the engine's units."""
     width = whole.widths[0]
     count = max(2 * width, min(thinned.cells // _THINNING, _SAMPLE_CELLS // whole.cells))
-    (sample,) = chain.source.compute(Sample.of_fibres(chain.source.shape, thinned.axes[::-1], count))
+    (sample,) = chain.source.compute(Sample.of_fibres(chain.source.shape, thinned.axes, count))
     rows = sample.transpose(*thinned.axes, *whole.axes).reshape(-1, whole.cells)
     rows /= chain.observations.unit
     return dithered(rows, width)

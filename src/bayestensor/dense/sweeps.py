@@ -61,19 +61,21 @@ def noise_prior(observations: Observations) -> Gamma:
 def start_from(cores: Cores, noise_variance: float) -> Fit:
     """A fit to start sweeping from, given cores that are frames but for the last."""
     weights = np.linalg.svd(cores[-1][:, :, 0], compute_uv=False)
-    return Fit(list(cores), weights, 1 / (weights @ weights / len(weights) + noise_variance), noise_variance)
+    mean_square = float(weights @ weights) / len(weights) + noise_variance
+    return Fit(list(cores), weights, 1 / mean_square, noise_variance)
 
 
 def converge(chain: Chain, fit: Fit, tol: float, max_sweeps: int, report: Report | None = None) -> Fit:
     """Sweep until the ELBO rises by less than `tol` per parameter."""
-    enough = tol * count_parameters(chain.sizes, fit.ranks)
+    n_parameters = count_parameters(chain.sizes, fit.ranks)
     rounding = 4 * chain.observations.resolution**2
     for number in range(max_sweeps):
         swept = sweep(chain, fit)
         rise = swept.elbo - fit.elbo
-        if rise < 0:  # Only rounding can lower it.
-            return fit._replace(converged=True)
-        if rise < enough or (number and swept.noise_variance < rounding):
+        if rise < 0:  # Only rounding can lower it. Where that is slight, the sweep still did no harm.
+            kept = swept if -rise < _ELBO_ROUNDING * n_parameters else fit
+            return kept._replace(history=fit.history, converged=True)
+        if rise < tol * n_parameters or (number and swept.noise_variance < rounding):
             return swept._replace(converged=True)
         fit = swept
         if report is not None:
