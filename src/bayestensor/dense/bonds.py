@@ -18,7 +18,7 @@ _MOST_ROUNDS = 8
 # How far above the noise edge a singular value counts in the first guess at the noise level.
 _CLEARANCE = 1.5
 # Unit noise sometimes has a singular value the first of these above its edge, and hardly ever the second.
-_ABOVE_EDGE = (0.3, 1.1)
+_ABOVE_EDGE = (0.2, 0.8)
 
 
 class Reading(NamedTuple):
@@ -31,7 +31,7 @@ class Reading(NamedTuple):
     It is zero for one that noise alone would explain.
     """
     signals: list[Array]
-    """Likewise its sum of squares, times the belief that it is not noise."""
+    """Likewise its sum of squares, without the noise that it has gathered."""
 
 
 def at_ranks(copy: TrainChain, ranks: Sequence[int]) -> tuple[list[Array], float]:
@@ -78,11 +78,21 @@ class _Chooser:
         # Summed from the weak end, since the first gains may swamp the others.
         forgone = np.cumsum((gains - costs)[self.caps[bond] - 1 : 0 : -1])[::-1]
         rank = 1 + int(np.append(forgone, 0.0).argmin())
-        edge = math.sqrt(left_rank * self.sizes[bond] - rank) + math.sqrt(next_size * right_rank - rank)
-        belief = np.interp(np.sqrt(2 * gains) - edge, _ABOVE_EDGE, (0.0, 1.0))
-        self.merits.append((belief > 0) * gains / costs)
-        self.signals.append(belief * values**2)
+        signals = _signals(2 * gains, left_rank * self.sizes[bond] - rank, next_size * right_rank - rank)
+        self.merits.append((signals > 0) * gains / costs)
+        self.signals.append(signals / self.precision)
         return rank
+
+
+def _signals(squares: Array, n_rows: int, n_columns: int) -> Array:
+    """The θ² that unit noise lifts to these squared singular values, (θ² + rows)(θ² + columns)/θ².
+
+    Each is weighted by the belief that it is not noise alone.
+    """
+    excess = squares - n_rows - n_columns
+    signals = (excess + np.sqrt(np.maximum(excess**2 - 4 * n_rows * n_columns, 0.0))) / 2
+    above_edge = np.sqrt(squares) - math.sqrt(n_rows) - math.sqrt(n_columns)
+    return signals * np.interp(above_edge, _ABOVE_EDGE, (0.0, 1.0))
 
 
 def _settle(

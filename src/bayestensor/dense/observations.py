@@ -3,6 +3,8 @@
 import functools
 import math
 
+import numpy as np
+
 from bayestensor.dense.sources import EPSILON, Source
 from bayestensor.foundations.train import Train
 
@@ -29,12 +31,18 @@ class Observations:
         elif data.size > MOST_LITERAL_CELLS:
             self.count = min(data.size, data.n_parameters)
         # The fraction of the data's norm below which anything may be an artefact of rounding.
-        self.resolution = max(_ROUNDING_STEPS * self.epsilon, stored / 2)
+        self.resolution = max(max(_ROUNDING_STEPS, len(self.shape)) * self.epsilon, stored / 2)
         self._noise_std, self._noise_ratio = noise_std, noise_ratio
 
     @functools.cached_property
     def norm(self) -> float:
-        return self.data.norm if isinstance(self.data, Source) else self.data.norm()
+        if isinstance(self.data, Source):
+            return self.data.norm
+        with np.errstate(over="ignore"):
+            norm = self.data.norm()
+        if math.isinf(norm):
+            raise ValueError("The norm of this Train is beyond the range of float64. Scale its cores down.")
+        return norm
 
     @property
     def unit(self) -> float:

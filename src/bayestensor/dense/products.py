@@ -149,7 +149,7 @@ class Sample(Product):
             slice(min((step // 2 - at.start) % step, size), size, step)
             for step, at, size in zip(self.steps, where, block.shape, strict=True)
         )
-        return np.array(blocks.to_host(block[key]), dtype=np.float64)
+        return np.array(blocks.to_host(blocks.floating(block[key])))
 
 
 def _half_on(block: Any, where: Where, cores: Cores, axes: Sequence[int]) -> tuple[list[int], Array]:

@@ -36,8 +36,8 @@ _TRIAL_SWEEPS = 15
 _DOUBTFUL = (0.6, 1.2)
 # A column of a frame has unit length; its mean, where the data says nothing about it, has none.
 _ALIVE = 0.1
-# Where omitted components show above the noise, others hide below it. See the table tensor_train_coverage.
-_UNSEEN = 1.5
+# Where omitted components show above the noise, about as much again hides below it.
+_UNSEEN = 2.0
 
 
 @dataclass(frozen=True)
@@ -132,21 +132,25 @@ def _read_array(
     small, full = _is_small(chain), uniform_ranks(chain.shape)
     limits = feasible_ranks(chain.shape, _with_spare(caps))
     widths = _clipped(chain, _first_widths(chain, start), limits)
-    refined = False
+    refined, passes = False, 3 if small else 2
     while True:
         settings.report(f"order {chain.order}, compressing to ranks {widths}")
-        copy = survey(chain, widths, start=start, rng=settings.rng, least_passes=3 if small else 2)
+        copy = survey(chain, widths, start=start, rng=settings.rng, least_passes=passes)
         readings = read_ranks(copy, caps)
         start = readings[-1].cores
         roomy = _with_spare(ranks_of(start))
         wanted = [2 * width if rank > width else width for rank, width in zip(roomy, widths, strict=True)]
         if (wider := _clipped(chain, wanted, limits)) != widths:
             widths = wider
-        elif refined or widths == full or not _doubtful_moves(readings[-1], ranks_of(start)):
+        elif refined or widths == full or not _runs_into_noise(readings[-1]):
             return copy, readings
         else:
             # A narrow copy holds less noise, so that a weak component shows more of itself.
-            widths, refined = _clipped(chain, _with_spare(roomy), widths), True
+            widths, refined, passes = _clipped(chain, _with_spare(roomy), widths), True, 8 if small else 4
+
+
+def _runs_into_noise(reading: Reading) -> bool:
+    return any(((merits > 0) & (merits < 2 * _DOUBTFUL[1])).any() for merits in reading.merits)
 
 
 def _first_widths(chain: ArrayChain, start: Cores | None) -> Sequence[int]:

@@ -78,6 +78,9 @@ class Source:
 class DeviceSource(Source):
     """An array of any library that follows the array API standard. The products run on its device."""
 
+    def __init__(self, array: Any) -> None:
+        super().__init__(array.detach() if getattr(array, "requires_grad", False) else array)
+
     @property
     def epsilon(self) -> float:
         return float(blocks.namespace(self.array).finfo(blocks.device_dtype(self.array)).eps)
