@@ -96,8 +96,8 @@ def gaps_real() -> Rows:
 def gaps_speed() -> Rows:
     """Missing cells: given ranks, beside `teneva.als`.
 
-    teneva runs its default 50 sweeps from `teneva.rand`, once; ours is the best of two fits. The RMSE is on the
-    missing cells, against the clean values for the paper's array.
+    teneva runs its default 50 sweeps from `teneva.rand`, once; ours is the best of two fits. The RMSE is on
+    the missing cells, against the clean values for the paper's array.
     """
     import teneva
 
@@ -149,11 +149,11 @@ def gaps_overhead() -> Rows:
 def new_slices() -> Rows:
     """New slices: 20% of the sugar samples held out, with 40% of their cells hidden.
 
-    Default settings. The errors are on the hidden cells, and the baseline is the mean of the fitted samples. The
-    planted peak is a Gaussian bump of height 20, where the data's largest value is about 400.
+    Default settings. The errors are on the hidden cells, and the baseline is the mean of the fitted samples.
+    The planted peak is a Gaussian bump of height 40, where the data's largest value is about 400.
     """
     sugar = _real("sugar")
-    peak = 20 * np.outer(np.exp(-((np.arange(53) - 30) ** 2) / 8), np.exp(-((np.arange(7) - 3) ** 2) / 2))
+    peak = 40 * np.outer(np.exp(-((np.arange(53) - 30) ** 2) / 8), np.exp(-((np.arange(7) - 3) ** 2) / 2))
     for seed in SEEDS:
         new, known = np.split(sugar[np.random.default_rng(seed).permutation(len(sugar))], [len(sugar) // 5])
         model, shown = bt.BayesianTensorTrain().fit(known), _hide(new, 0.4, seed)

@@ -48,8 +48,8 @@ def gibbs_cost() -> Rows:
 def gibbs_coverage() -> Rows:
     """Gibbs sampling: 90% intervals of the clean array.
 
-    Mean ± 1.645 standard deviations at 5,000 random cells, over three seeds, with automatic ranks in the given
-    order.
+    Mean ± 1.645 standard deviations at 5,000 random cells, over three seeds, with automatic ranks in the
+    given order.
     """
     for name, (shape, ranks) in {"The paper's": PAPER, "2¹⁶ at rank 6": ((2,) * 16, 6)}.items():
         row = {"Array": name}

@@ -67,6 +67,33 @@ def test_error_bars_widen_in_a_missing_block_and_cover_it():
     assert 0.85 < np.mean(covered) < 0.95
 
 
+@pytest.mark.parametrize("ranks", ["auto", 3])
+def test_three_cells_for_each_parameter_suffice(ranks):
+    covered = []
+    for seed in range(4):
+        clean = bt.datasets.random_train((30, 25, 20), 3, seed).to_array()
+        model = fit(with_gaps(bt.datasets.add_noise(clean, 20, seed + 100)[0], 0.925), ranks=ranks)
+        mean, std = model.reconstruct(return_std=True)
+        assert model.ranks_ == (3, 3)
+        covered.append(np.abs(mean - clean) < 1.645 * std)
+    assert 0.86 < np.mean(covered) < 0.94
+
+
+def test_a_fit_that_finds_nothing_does_not_claim_to_know_the_gaps():
+    clean = bt.datasets.random_train((30, 25, 20), 3, 0).to_array()
+    with pytest.warns(RankWarning):
+        mean, std = fit(with_gaps(clean, 0.99)).reconstruct(return_std=True)
+    assert rms(std) == pytest.approx(rms(mean - clean), rel=0.3)
+
+
+def test_a_component_that_lies_only_in_a_gap_is_dropped():
+    for seed in range(3):
+        clean = bt.datasets.random_train((30, 25, 20), 3, seed).to_array()
+        array = clean.copy()
+        array[:15, :12] = np.nan
+        assert_allclose(fit(array).reconstruct(), clean, atol=1e-11)
+
+
 def test_a_wholly_missing_slice_gets_the_priors_wide_error_bars():
     clean, noisy, noise_std = make()
     noisy[:, 3] = np.nan

@@ -30,6 +30,8 @@ Contractions: TypeAlias = Callable[[list[Array]], Iterator[Array]]
 
 # How far rounding may move the ELBO before the residual is summed cell by cell.
 _ELBO_ROUNDING = 0.01
+_HELD_SWEEPS = 5
+_ALTERNATIONS = 4
 
 
 class GridEntries:
@@ -67,11 +69,8 @@ class GridEntries:
         """Where the noise is so low that the sums cancel, each part's variance adds on its own."""
         if squares * _ELBO_ROUNDING > self.energy * self.count * np.finfo(float).eps:
             return squares
-        traces = (
-            np.vdot(factor.root @ packed.unpack(factor.sites.precision), factor.root)
-            for factor in fit.factors
-        )
-        variance = sum(traces) / fit.noise.precision + self.energy * fit.core.covariance[0, 0]
+        freedom = sum(factor.freedom for factor in fit.factors)
+        variance = freedom / fit.noise.precision + self.energy * fit.core.covariance[0, 0]
         return self.distance(mean_cores(fit)) + float(variance)
 
     def distance(self, cores: Cores) -> float:
@@ -123,6 +122,52 @@ def converge(fit: GridFit, tol: float, max_sweeps: int, report: Callable[[str], 
         report(f"ranks {fit.form.ranks} on the observed cells, sweep {len(fit.history) + 1}")
         sweep(fit)
     return True
+
+
+def sweep_at_precision(fit: GridFit, precision: float) -> None:
+    """A few sweeps that take the noise as known. Set low, it keeps faint components alive until they grow."""
+    noise = fit.noise
+    assert isinstance(noise, GridNoise)
+    fit.noise = replace(noise, precision=precision, is_known=True)
+    for _ in range(_HELD_SWEEPS):
+        sweep(fit)
+    fit.noise = noise if noise.is_known else replace(noise, precision=precision)
+    fit.history.clear()
+
+
+def without_weakest(fit: GridFit, bond: int) -> tuple[list[Array], float]:
+    """The mean without the bond's component that the observed cells miss least, and that loss over the noise.
+
+    Putting I − u vᵀ on the bond, with u·v = 1, removes a component at a cost that is quadratic in u and in v.
+    It is minimised over each in turn, from every axis of the bond. The size of a component in the whole array
+    would mislead: one that lies in the gaps may be large, and nothing speaks for it.
+    """
+    cores, sites = mean_cores(fit), fit.factors[bond + 1].sites
+    rank, size, right = cores[bond + 1].shape
+    slices = fit.factors[bond + 1].mean.reshape(size, rank, right)
+    precision = packed.unpack(sites.precision).reshape(size, rank, right, rank, right)
+    by_left = precision.transpose(1, 3, 0, 2, 4).reshape(rank * rank, -1)
+    second = np.eye(rank)
+    for _ in range(_ALTERNATIONS):
+        rows = (second @ slices).transpose(1, 0, 2)
+        pairs = (rows[..., None] * rows[..., None, :]).reshape(rank, -1)
+        first, _ = _least_on_plane((pairs @ by_left.T).reshape(rank, rank, rank), second)
+        weights = (first[:, :, None] * first[:, None]).reshape(rank, -1) @ by_left
+        weighted = (slices @ weights.reshape(rank, size, right, right)).transpose(0, 2, 1, 3)
+        costs = weighted.reshape(rank, rank, -1) @ slices.transpose(0, 2, 1).reshape(-1, rank)
+        second, losses = _least_on_plane(costs, first)
+    least = int(losses.argmin())
+    cores[bond] = cores[bond] @ (np.eye(rank) - np.outer(first[least], second[least]))
+    return cores, float(losses[least])
+
+
+def _least_on_plane(costs: Array, normals: Array) -> tuple[Array, Array]:
+    """For each matrix and normal, the x with x·normal = 1 that has the least xᵀ cost x, and that least value."""
+    # Components that have died cost nothing at all, which the solve cannot take.
+    scales = np.einsum("kii->k", costs)[:, None, None] * np.finfo(float).eps + np.finfo(float).tiny ** 0.5
+    directions = np.linalg.solve(costs + scales * np.eye(len(costs)), normals[..., None])[..., 0]
+    values = 1 / np.einsum("ki,ki->k", directions, normals)
+    return directions * values[:, None], values
 
 
 def mean_cores(fit: GridFit) -> list[Array]:

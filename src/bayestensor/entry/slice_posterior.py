@@ -1,6 +1,7 @@
 """The posterior of a train with independent Gaussian slices, and its error bars in closed form."""
 
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -13,6 +14,9 @@ from bayestensor.foundations import cores as algebra
 from bayestensor.foundations import packed
 from bayestensor.foundations.train import Train, selected_array
 from bayestensor.foundations.typing import Array
+
+# About the most that a rank-1 train can hold and stay unfound, in noise variances for each of its numbers.
+_HIDDEN_ENERGY = 8.0
 
 
 class SlicePosterior:
@@ -40,14 +44,24 @@ class SlicePosterior:
         self._form = TensorTrain(mean.ndim, mean.ranks)
 
     @classmethod
-    def of(cls, fit: GridFit, order: Sequence[int], unit: float) -> Self:
-        """A fit in the data's units. The roots are most of a model's size, and seven digits of them do."""
+    def of(cls, fit: GridFit, order: Sequence[int], unit: float, widening: float) -> Self:
+        """A fit in the data's units, with its covariances multiplied by `widening`."""
         *cores, last = mean_cores(fit)
-        roots = [factor.root.mT for factor in fit.factors]
+        scales = np.sqrt(widening * _crowding(fit))
+        roots = [factor.root.mT * scale for factor, scale in zip(fit.factors, scales, strict=True)]
         roots[-1] = roots[-1] * fit.core.mean[0]
-        noise_std = unit * fit.noise.precision**-0.5
+        entries, noise = fit.entries, fit.noise.precision**-0.5
+        if algebra.norm([*cores, last]) ** 2 * entries.count < noise**2 * entries.values.size:
+            # Nothing was found, and the learned prior has shrunk to a point. A rank-1 train could still hide.
+            doubt = noise * math.sqrt(min(_HIDDEN_ENERGY * sum(entries.values.shape) / entries.count, 1.0))
+            roots = [
+                np.broadcast_to(np.eye(root.shape[1]) / root.shape[1] ** 0.25, root.shape) for root in roots
+            ]
+            roots[-1] = doubt * roots[-1]
+            cores, last = [np.zeros_like(core) for core in cores], np.zeros_like(last)
+        # The roots are most of a model's size, and seven digits of them do.
         stored = [packed.pack(root).astype(np.float32) for root in roots]
-        return cls(Train([*cores, last * unit], order), noise_std, stored, unit)
+        return cls(Train([*cores, last * unit], order), unit * noise, stored, unit)
 
     def state(self) -> dict[str, Any]:
         return {"mean": self.mean, "noise_std": self.noise_std, "roots": self.roots, "unit": self.unit}
@@ -106,3 +120,15 @@ class SlicePosterior:
             square + spread,
         )
         return both[: 1 if mode == 0 else None, :, 1 if is_last else 0 :]
+
+
+def _crowding(fit: GridFit) -> Array:
+    """For each mode, the factor by which its variance would grow if the other cores were not taken as known.
+
+    On random cells the variance of least squares goes as 1 / (cells − unknowns), and a core's own posterior
+    counts only its own unknowns. This matters where there are just a few cells for each unknown.
+    """
+    count, own = fit.entries.count, np.array([factor.freedom for factor in fit.factors])
+    gauge_share = sum(rank**2 for rank in fit.form.ranks) / sum(factor.mean.size for factor in fit.factors)
+    spare = max(count - own.sum() * (1 - gauge_share), count / 4)
+    return np.maximum((count - own) / spare, 1.0)

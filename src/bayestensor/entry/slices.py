@@ -42,6 +42,11 @@ class SliceFactor:
         nothing = Sites(np.zeros((0, 0)), np.zeros((0, 0)))
         return cls._with_best_prior(core.transpose(1, 0, 2).reshape(size, -1), root, np.eye(right), nothing)
 
+    @property
+    def freedom(self) -> float:
+        """tr(ΛΣ): how many of the factor's numbers the data determine."""
+        return float(np.vdot(self.root @ packed.unpack(self.sites.precision), self.root))
+
     def updated(self, sites: Sites) -> Self:
         """The exact posterior for these sites, and then a better prior for that posterior."""
         precision = packed.unpack(sites.precision)
