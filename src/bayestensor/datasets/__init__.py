@@ -11,6 +11,7 @@ from bayestensor.datasets.synthetic import (
     surface_first_factor,
     surface_second_factor,
 )
+from bayestensor.datasets.tucker import tucker_table
 
 __all__ = [
     "PAPER_RANKS",
@@ -23,4 +24,5 @@ __all__ = [
     "random_train",
     "surface_first_factor",
     "surface_second_factor",
+    "tucker_table",
 ]

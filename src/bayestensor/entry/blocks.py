@@ -69,7 +69,6 @@ def observed_blocks(
     index: Sequence[Array], n_sites: Sequence[int], target: Array, weight: Array
 ) -> list[Observed]:
     """Blocks that depend only on what was read: not on the order of the rows, or on weights versus repeats."""
-    index = [column.astype(np.min_scalar_type(size)) for column, size in zip(index, n_sites, strict=True)]
     order = np.lexsort([target, *(index[mode] for mode in np.argsort(n_sites, kind="stable"))])
     index, target = [column[order] for column in index], target[order]
     new_cell = np.concatenate([[True], np.any([np.diff(column) != 0 for column in index], axis=0)])

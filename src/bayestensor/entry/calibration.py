@@ -1,10 +1,10 @@
 """Error bars checked against rows that the fit has not seen.
 
-A factorised posterior is too sure of itself, and real noise is not Gaussian. The errors of held-out rows set
-three things: the noise variance, a widening of the signal's variance, and the shape of the tails.
+A factorised posterior is too sure of itself, and real noise is neither Gaussian nor even. The errors of held-out
+rows set the noise variance, a widening of the posterior variance, the growth of both with the predicted level
+where that is beyond doubt, and the shape of the tails.
 """
 
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -14,148 +14,151 @@ from scipy import special
 from bayestensor.entry.blocks import Observed
 from bayestensor.entry.entries import Sums, Table
 from bayestensor.entry.moments import Moments
+from bayestensor.entry.predictive import Calibration, level_powers, log_gaussian, widened
 from bayestensor.foundations.typing import Array
 
-# Held-out rows come back as sums over a grid of log(signal variance / noise) by log(error² / variance).
-_RATIO_BINS, _ERROR_BINS = 24, 64
+# Held-out rows come back as sums over a grid: asinh(mean), log(posterior / noise variance), log(error² / variance).
+_BINS = (20, 16, 48)
+_REACH = (2.5, 8.0, 8.0)
 # The model's own account of its errors counts as this many held-out rows.
 _PRIOR_ROWS = 16
-_WIDENINGS = np.geomspace(1, 30, 41)
+_WIDENINGS = np.geomspace(1, 30, 25)[:, None]
 _LOG_WIDENING_STD = 0.7
-_TAIL_ITERATIONS = 40
-_QUANTILE_ITERATIONS = 30
+# The log likelihood that a trend with the level must gain: chance gives this about once in three thousand fits.
+_TREND_EVIDENCE = 8.0
+_ITERATIONS = 20
 
 
-class HeldOut(NamedTuple):
+class _Groups(NamedTuple):
     """Groups of similar held-out rows: their number, and their means."""
 
-    count: Array
+    rows: Array
     squared_error: Array
+    fourth_power: Array
     signal: Array
     """The posterior variance."""
     noise: Array
     """The noise variance, as a multiple of the overall one."""
+    level: Array
 
-
-@dataclass(frozen=True)
-class Calibration:
-    """The predictive distribution, a mixture of Gaussians with one mean. The target has unit variance."""
-
-    noise_variance: float
-    widening: float
-    tail_weights: Array
-    tail_scales: Array
-    """Each Gaussian's variance, over the mixture's."""
-    checked_variance: float
-    """The held-out rows had no more signal variance than this, so the excess keeps its Gaussian shape."""
-
-    def signal_variance(self, variance: Array) -> Array:
-        return _widened(variance, self.widening)
-
-    def variances(self, signal: Array, noise: Array) -> Array:
-        """(n, J) of each Gaussian, given the calibrated variances."""
-        checked = np.minimum(signal, self.checked_variance)
-        return np.outer(noise + checked, self.tail_scales) + (signal - checked)[:, None]
-
-    def log_density(self, error: Array, signal: Array, noise: Array) -> Array:
-        variances = self.variances(signal, noise)
-        return special.logsumexp(_log_gaussian(error[:, None] ** 2, variances), axis=1, b=self.tail_weights)
-
-    def half_width(self, level: float, signal: Array, noise: Array) -> Array:
-        """Of the central interval. The tail mass is convex in it, so Newton's steps from below never overshoot."""
-        stds, tail = np.sqrt(self.variances(signal, noise)), (1 - level) / 2
-        width = (stds * -special.ndtri(np.minimum(tail / self.tail_weights, 0.5))).max(axis=1)
-        for _ in range(_QUANTILE_ITERATIONS):
-            scores = width[:, None] / stds
-            density = np.exp(-0.5 * scores**2) / stds @ self.tail_weights / np.sqrt(2 * np.pi)
-            step = (special.ndtr(-scores) @ self.tail_weights - tail) / density
-            width += step
-            if (step <= 1e-7 * width).all():
-                break
-        return width
+    def over(self, multiplier: Array) -> "_Groups":
+        return self._replace(
+            squared_error=self.squared_error / multiplier, fourth_power=self.fourth_power / multiplier**2
+        )
 
 
 def held_out_sums(
     table: Table, moments: Moments, noise_variance: float, relative_noise: Array | None
 ) -> Array:
-    """(4, bins) which add up over folds. `relative_noise` is by site of the noise mode."""
+    """Sums that add up over folds; the first counts the rows. `relative_noise` is by site of the noise mode."""
     return table.total(partial(_binned, moments, noise_variance, relative_noise))[0]
 
 
 def _binned(moments: Moments, noise_variance: float, relative_noise: Array | None, block: Observed) -> Sums:
-    weight = block.in_fold(block.held_out)
-    mean, signal = moments.signal(block)
+    weight, (mean, signal) = block.in_fold(block.held_out), moments.signal(block)
     noise = np.ones(len(mean))
     if moments.noise_mode is not None and relative_noise is not None:
         noise = block.at_entries(relative_noise, moments.noise_mode)
-    rows = np.flatnonzero(weight)
-    weight, squares, signal, noise = weight[rows], (block.target - mean)[rows] ** 2, signal[rows], noise[rows]
-
-    def binned(ratio: Array, n_bins: int) -> Array:
-        """Equal steps of the logarithm, from e⁻⁸ to e⁸."""
-        return ((np.log(ratio + 1e-300) + 8) * n_bins / 16).clip(0, n_bins - 1).astype(np.intp)
-
-    own_noise = noise * noise_variance
-    bins = binned(signal / own_noise, _RATIO_BINS) * _ERROR_BINS
-    bins += binned(squares / (signal + own_noise), _ERROR_BINS)
-    # Averaging in units of each row's own variance keeps a group's ratios those of its rows.
-    terms = (1.0, squares / noise, signal / noise, np.log(noise))
-    return (np.stack([np.bincount(bins, weight * term, _RATIO_BINS * _ERROR_BINS) for term in terms]),)
+    weight, target, mean, signal, noise = (
+        part[weight > 0] for part in (weight, block.target, mean, signal, noise)
+    )
+    # In units of each row's own noise, a group's ratios stay those of its rows.
+    squares, signal = (target - mean) ** 2 / noise, signal / noise
+    places = (
+        np.arcsinh(mean),
+        *np.log([signal / noise_variance, squares / (signal + noise_variance) + 1e-300]),
+    )
+    cells = [
+        np.floor((place / reach + 1) * n / 2).astype(int)
+        for place, reach, n in zip(places, _REACH, _BINS, strict=True)
+    ]
+    bins = np.ravel_multi_index(cells, _BINS, mode="clip")
+    terms = (1.0, squares, squares**2, signal, np.log(noise), mean)
+    return (np.stack([np.bincount(bins, weight * term, np.prod(_BINS)).reshape(_BINS) for term in terms]),)
 
 
 def calibrated(sums: Array, own_noise: float, n_readings: float) -> Calibration:
     """From `held_out_sums` and the fit's own noise variance."""
-    count, squares, signal, log_noise = sums[:, sums[0] > 0]
-    noise = np.exp(log_noise / count)
-    nodes, weights = np.polynomial.hermite_e.hermegauss(8)
-    rows = HeldOut(
-        np.concatenate([count, _PRIOR_ROWS * weights / weights.sum()]),
-        np.concatenate([noise * squares / count, own_noise * nodes**2]),
-        np.concatenate([noise * signal / count, np.zeros(len(nodes))]),
-        np.concatenate([noise, np.ones(len(nodes))]),
+    groups = _groups(sums.sum(axis=-1), own_noise)
+    level_range = np.quantile(groups.level, [0.01, 0.99], weights=groups.rows, method="inverted_cdf")
+    checked = float(np.quantile(groups.signal, 0.98, weights=groups.rows, method="inverted_cdf"))
+    powers = level_powers(groups.level, level_range)
+    trend, (noise, widening) = np.zeros(3), _variances(groups, own_noise, checked)
+    for _ in range(2):
+        trend = _trend(groups, powers, widened(groups.signal, widening, checked) + noise * groups.noise)
+        noise, widening = _variances(groups.over(np.exp(powers @ trend)), own_noise, checked)
+
+    fine = _groups(sums, own_noise)
+    fine, signal = (
+        fine.over(np.exp(level_powers(fine.level, level_range) @ trend)),
+        widened(fine.signal, widening, checked),
     )
-    noise_variance, widening = _variances(rows, own_noise)
-    signal = _widened(rows.signal, widening)
-    tails = _tails(rows.count, rows.squared_error / (signal + noise_variance * rows.noise))
-    checked = np.quantile(signal, 0.95, weights=rows.count, method="inverted_cdf")
+    tails = _tails(fine.rows, fine.squared_error / (signal + noise * fine.noise))
     # A variance from few readings is itself unsure: widen it as Student's t would at the usual level.
     few = (special.stdtrit(max(n_readings - 1, 1), 0.95) / special.ndtri(0.95)) ** 2
-    return Calibration(float(few * noise_variance), float(few * widening), *tails, float(checked))
+    return Calibration(float(few * noise), float(few * widening), checked, trend, level_range, *tails)
 
 
-def _widened(variance: Array, widening: float | Array) -> Array:
-    """Less so towards the variance of the target itself, where the model already claims to know nothing."""
-    return variance * widening / (1 + (widening - 1) * np.minimum(variance, 1))
+def _groups(sums: Array, own_noise: float) -> _Groups:
+    """The occupied cells, and Gaussian errors that stand for the model's own account."""
+    rows, *totals = sums[:, sums[0] > 0]
+    squares, fourths, signal, log_noise, level = (total / rows for total in totals)
+    noise = np.exp(log_noise)
+    nodes, weights = np.polynomial.hermite_e.hermegauss(8)
+    own, nothing = own_noise * nodes**2, np.zeros_like(nodes)
+    seen = (rows, noise * squares, noise**2 * fourths, noise * signal, noise, level)
+    supposed = (_PRIOR_ROWS * weights / weights.sum(), own, own**2, nothing, nothing + 1, nothing)
+    return _Groups(*map(np.concatenate, zip(seen, supposed, strict=True)))
 
 
-def _variances(rows: HeldOut, own_noise: float) -> tuple[float, float]:
-    """The noise variance and the widening under which the held-out errors are likeliest."""
-    signal = _widened(rows.signal, _WIDENINGS[:, None])
-    noise = np.full((len(_WIDENINGS), 1), own_noise)
-    for _ in range(_TAIL_ITERATIONS):
-        variances = signal + noise * rows.noise
-        pull = rows.count * rows.noise / variances
-        noise *= (pull * rows.squared_error / variances).sum(axis=1, keepdims=True) / pull.sum(axis=1)[
+def _dispersion(groups: _Groups, variances: Array) -> float:
+    """How much less than the Gaussian likelihood supposes these errors say about a variance."""
+    kurtosis = np.average(groups.fourth_power / variances**2, axis=-1, weights=groups.rows)
+    return max((float(np.min(kurtosis)) - 1) / 2, 1.0)
+
+
+def _variances(groups: _Groups, own_noise: float, checked: float) -> tuple[float, float]:
+    """The posterior means of the noise variance and the widening. Neither lowers the model's own."""
+    signal, noise = widened(groups.signal, _WIDENINGS, checked), np.full_like(_WIDENINGS, own_noise)
+    for _ in range(_ITERATIONS):
+        variances = signal + noise * groups.noise
+        pull = groups.rows * groups.noise / variances
+        noise *= (pull * groups.squared_error / variances).sum(axis=1, keepdims=True) / pull.sum(axis=1)[
             :, None
         ]
-    variances = signal + noise * rows.noise
-    # Heavy tails carry less information on a variance than the Gaussian likelihood supposes.
-    dispersion = np.average((rows.squared_error / variances - 1) ** 2, axis=1, weights=rows.count).min() / 2
-    scores = _log_gaussian(rows.squared_error, variances) @ rows.count / max(dispersion, 1)
-    posterior = special.softmax(scores - 0.5 * (np.log(_WIDENINGS) / _LOG_WIDENING_STD) ** 2)
-    return float(posterior @ noise[:, 0]), float(posterior @ _WIDENINGS)
+        noise = np.maximum(noise, own_noise)
+    variances = signal + noise * groups.noise
+    scores = log_gaussian(groups.squared_error, variances) @ groups.rows / _dispersion(groups, variances)
+    chances = special.softmax(scores - 0.5 * (np.log(_WIDENINGS[:, 0]) / _LOG_WIDENING_STD) ** 2)
+    return float(chances @ noise[:, 0]), float(chances @ _WIDENINGS[:, 0])
 
 
-def _tails(count: Array, squares: Array) -> tuple[Array, Array]:
+def _trend(groups: _Groups, powers: Array, variances: Array) -> Array:
+    """Gamma regression of the squared errors on the level, with a mean multiplier of 1; or zeros."""
+    ratios, trend = groups.squared_error / variances, np.zeros(3)
+    information = (powers.T * groups.rows) @ powers + _PRIOR_ROWS * np.diag([0, 1, 1])
+    for _ in range(_ITERATIONS):
+        slope = (groups.rows * (ratios / np.exp(powers @ trend) - 1)) @ powers - _PRIOR_ROWS * trend * [
+            0,
+            1,
+            1,
+        ]
+        step = np.linalg.solve(information, slope)
+        trend += step / max(np.abs(powers @ step).max(), 1)
+    multiplier, flat = np.exp(powers @ trend), np.average(ratios, weights=groups.rows)
+    gain = groups.rows @ (log_gaussian(ratios, multiplier) - log_gaussian(ratios, flat))
+    if gain < _TREND_EVIDENCE * _dispersion(groups, variances * multiplier):
+        return np.zeros(3)
+    trend[0] -= np.log(np.average(multiplier, weights=groups.rows * groups.noise))
+    return trend
+
+
+def _tails(rows: Array, squares: Array) -> tuple[Array, Array]:
     """A mixture of unit variance for standardised errors, by expectation maximisation."""
     weights, scales = np.array([0.4, 0.4, 0.18, 0.02]), np.array([0.3, 1.0, 3.0, 10.0])
-    for _ in range(_TAIL_ITERATIONS):
-        shares = special.softmax(_log_gaussian(squares[:, None], scales) + np.log(weights), axis=1)
+    for _ in range(2 * _ITERATIONS):
+        shares = special.softmax(log_gaussian(squares[:, None], scales) + np.log(weights), axis=1)
         # One Gaussian row in each component keeps it from collapsing onto equal errors.
-        totals = count @ shares + 1
-        weights, scales = totals / totals.sum(), ((count * squares) @ shares + 1) / totals
+        totals = rows @ shares + 1
+        weights, scales = totals / totals.sum(), ((rows * squares) @ shares + 1) / totals
     return weights, scales / (weights @ scales)
-
-
-def _log_gaussian(squares: Array, variances: Array) -> Array:
-    return -0.5 * (squares / variances + np.log(2 * np.pi * variances))

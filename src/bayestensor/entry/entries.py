@@ -91,7 +91,7 @@ class MemoryTable(Table):
         self.blocks, self.n_sites = blocks, n_sites
 
     def total(self, function: Callable[[Observed], Sums], mode: int | None = None) -> Sums:
-        return self._added(in_threads(function, self.blocks), mode)
+        return added(self.blocks, in_threads(function, self.blocks), mode, self.n_sites)
 
     def revised(
         self, function: Callable[[Observed], tuple[Observed, Sums]], mode: int | None = None
@@ -99,18 +99,22 @@ class MemoryTable(Table):
         blocks, parts = zip(*in_threads(function, self.blocks), strict=True)
         table = copy(self)
         table.blocks = blocks
-        return table, self._added(parts, mode)
+        return table, added(self.blocks, parts, mode, self.n_sites)
 
-    def _added(self, parts: Iterable[Sums], mode: int | None) -> Sums:
-        totals: Sums = ()
-        for block, part in zip(self.blocks, parts, strict=True):
-            if mode is None:
-                totals = tuple(map(np.add, totals, part)) if totals else part
-                continue
-            totals = totals or tuple(np.zeros((self.n_sites[mode], rows.shape[1])) for rows in part)
-            for total, rows in zip(totals, part, strict=True):
-                add_rows(total, block.sites[mode], rows)
-        return totals
+
+def added(
+    blocks: Sequence[Observed], parts: Iterable[Sums], mode: int | None, n_sites: Sequence[int]
+) -> Sums:
+    """The total of each block's sums, as `Table.total` describes it."""
+    totals: Sums = ()
+    for block, part in zip(blocks, parts, strict=True):
+        if mode is None:
+            totals = tuple(map(np.add, totals, part)) if totals else part
+            continue
+        totals = totals or tuple(np.zeros((n_sites[mode], rows.shape[1])) for rows in part)
+        for total, rows in zip(totals, part, strict=True):
+            add_rows(total, block.sites[mode], rows)
+    return totals
 
 
 def _core_sums(moments: Moments, block: Observed) -> Sums:

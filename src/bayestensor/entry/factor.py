@@ -12,6 +12,7 @@ from bayestensor.foundations.typing import Array
 
 # The largest change of a log variance and of a log length scale in one step.
 _TRUST = np.array([[2.0], [0.8]])
+_FULL_PACE = 0.8
 _SMOOTHNESS_STEPS = 4
 
 
@@ -42,22 +43,32 @@ class Factor:
         bound = expected_log_sites(sites, self.mean, self.second) - self.divergence
         prior, pace = self.prior.moved(self.step), self.pace
         smoothed = prior.posterior(sites)
-        if smoothed.log_normaliser >= bound or not self.step.any():
-            overshot = (smoothed.gradient * self.step).sum(axis=0) < 0
-            pace = np.where(overshot, 0.6 * pace, np.minimum(1.3 * pace, 1.0))
-        else:
+        if not smoothed.log_normaliser >= bound and self.step.any():
             del smoothed
             prior, pace = self.prior, pace / 2
             smoothed = prior.posterior(sites)
         divergence = expected_log_sites(sites, smoothed.mean, smoothed.second) - smoothed.log_normaliser
-        step = pace * _scoring_step(prior, sites, smoothed)
+        step = _scoring_step(prior, sites, smoothed)
+        # Steps that swing back and forth would amplify rounding errors, and with them the order of sums.
+        swings = (pace * step * self.step < -0.3 * self.step**2).any(axis=0)
+        pace = np.where(swings, 0.5 * pace, np.minimum(1.1 * pace, _FULL_PACE))
+        step *= pace
         return Factor(prior, sites, smoothed.mean, smoothed.second, divergence, smoothed.freedom, step, pace)
 
 
 def start(prior: Prior, mean: Array, second: Array) -> Factor:
     width = mean.shape[1]
     nothing = Sites(np.zeros((1, second.shape[1])), np.zeros((1, width)))
-    return Factor(prior, nothing, mean, second, np.inf, np.zeros(width), np.zeros((2, width)), np.ones(width))
+    return Factor(
+        prior,
+        nothing,
+        mean,
+        second,
+        np.inf,
+        np.zeros(width),
+        np.zeros((2, width)),
+        np.full(width, _FULL_PACE),
+    )
 
 
 def expected_log_sites(sites: Sites, mean: Array, second: Array) -> float:
@@ -109,7 +120,7 @@ def _scoring_step(prior: Prior, sites: Sites, smoothed: Smoothed) -> Array:
     # Components that mimic each other are less determined than their own precisions suggest.
     shortfall = np.clip(smoothed.freedom / (counts @ determined + 1e-300), 1e-3, 2.0)
     weights = 0.5 * shortfall * counts[:, None] * determined**2
-    ridge = 0.05 * np.minimum(np.abs(smoothed.freedom), 1) + 1e-4
+    ridge = 0.2 * np.minimum(np.abs(smoothed.freedom), 1) + 1e-4
     variance_part, cross, length_part = (weights * slopes ** np.arange(3)[:, None, None]).sum(axis=1)
     variance_part, length_part = variance_part + ridge, length_part + ridge
     by_variance, by_length = smoothed.gradient * [[True], [prior.learns_lengthscale]]
@@ -119,11 +130,7 @@ def _scoring_step(prior: Prior, sites: Sites, smoothed: Smoothed) -> Array:
     length_step = length_step.clip(np.maximum(shortest, -_TRUST[1]), np.minimum(longest, _TRUST[1]))
     length_step *= prior.learns_lengthscale
     variance_step = (by_variance - cross * length_step) / variance_part
-    # In logarithms a step up is too long, since the bound flattens as a variance grows past its best.
-    variance_step = np.where(
-        np.abs(variance_step) < 1,
-        variance_step,
-        np.sign(variance_step) * (1 + np.log(np.abs(variance_step) + 1e-300)),
-    )
+    # Scoring is for the variance itself, not its logarithm: long steps are drawn in.
+    variance_step = np.arcsinh(variance_step)
     step = np.stack([variance_step, length_step])
     return step / np.maximum(np.abs(step[0]) / _TRUST[0], 1)

@@ -1,7 +1,7 @@
 """A whole fit of a table: choose the model without one fold, check it on that fold, finish it on all rows."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +9,10 @@ import numpy as np
 from bayestensor.entry import calibration, resize, search
 from bayestensor.entry import factor as factors
 from bayestensor.entry.ascent import Settings, TableFit, hold_out, settle
-from bayestensor.entry.blocks import N_FOLDS
-from bayestensor.entry.entries import Table
+from bayestensor.entry.blocks import N_FOLDS, Observed
+from bayestensor.entry.entries import Sums, Table
 from bayestensor.entry.forms import Form
+from bayestensor.entry.moments import Moments
 from bayestensor.entry.noise import Noise
 from bayestensor.entry.posterior import Latent, Posterior, relative_noise
 from bayestensor.entry.priors import Prior
@@ -25,6 +26,7 @@ _ENOUGH_HELD_OUT = 1000
 # Below this, a fold is too large a loss and too small a check.
 _FEWEST_TO_HOLD_OUT = 16
 _SWEEPS_TO_FORGET = 10
+_FLAT = 0.002
 # The start supposes little noise, so that the first sweeps follow the data and do not shrink to the mean.
 _FIRST_NOISE_PRECISION = 10.0
 
@@ -68,13 +70,25 @@ class Result(NamedTuple):
 
 def choose(problem: Problem, form: Form, automatic: bool, settings: Settings) -> Chosen:
     """Fit all but the first fold, at the form's ranks or at the best ones."""
-    if automatic:
-        n_sites = [len(prior.coordinates) for prior in problem.priors]
-        form = replace(form, ranks=search.first_ranks(form, n_sites, settings.max_rank))
+    # Even a fit of rank 1 starts with a few components: among them, one resembles the data.
+    n_sites = [len(prior.coordinates) for prior in problem.priors]
+    first = search.first_ranks(form, n_sites, settings.max_rank if automatic else None)
     table, priors = problem.resolution.first(problem.count)
     table, count = table.holding_out(0 if problem.count >= _FEWEST_TO_HOLD_OUT else None)
-    fit = resize.started(form, priors, Noise(count, _FIRST_NOISE_PRECISION), table, settings.rng)
+    fit = resize.started(
+        replace(form, ranks=tuple(map(max, first, form.ranks))),
+        [replace(prior, lengthscale=prior.lengthscale[:1]) for prior in priors],
+        Noise(count, _FIRST_NOISE_PRECISION),
+        table,
+        settings.rng,
+    )
     search.warm_up(fit, problem.resolution, settings)
+    if not automatic:
+        fit = search.trimmed(fit, form.ranks, settings)
+        for mode, (factor, given) in enumerate(zip(fit.factors, priors, strict=True)):
+            if len(given.lengthscale) > 1:
+                prior = replace(factor.prior, lengthscale=given.lengthscale)
+                fit.factors[mode] = factors.start(prior, factor.mean, factor.second)
     if problem.noise_mode is not None:
         fit.noise = _varying(fit.noise, problem.noise_mode, problem.priors[problem.noise_mode])
         fit.history.clear()
@@ -119,6 +133,17 @@ def finish(fit: TableFit, problem: Problem, settings: Settings) -> Result:
     return Result(
         posterior, [_components(fit, mode) for mode in range(fit.form.n_modes)], fit.history, converged
     )
+
+
+def is_flat(fit: TableFit) -> bool:
+    """Whether the target varies, but the fitted mean hardly does."""
+    total, squares, observed = fit.entries.total(partial(_squares, fit.moments()))
+    return bool(observed > 0 and squares - total**2 / fit.noise.count < _FLAT * observed)
+
+
+def _squares(moments: Moments, block: Observed) -> Sums:
+    mean = moments.mean(block)
+    return block.copies @ mean, block.copies @ mean**2, block.copies @ block.target**2
 
 
 def _components(fit: TableFit, mode: int) -> Components:

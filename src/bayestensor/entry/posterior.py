@@ -1,5 +1,6 @@
 """A fitted functional model: the least that gives its posterior at any coordinates."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -7,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bayestensor.entry.blocks import Block, query_blocks
-from bayestensor.entry.calibration import Calibration
 from bayestensor.entry.forms import Form, lifted_core
 from bayestensor.entry.moments import Moments
+from bayestensor.entry.predictive import Calibration, Prediction, widened
 from bayestensor.entry.priors import Prior
 from bayestensor.entry.rows import Rows
 from bayestensor.foundations import packed
@@ -35,13 +36,6 @@ class Query(NamedTuple):
     """Ascending and distinct."""
     index: Array
     """(n,) into them."""
-
-
-class Prediction(NamedTuple):
-    mean: Array
-    signal: Array
-    """The variance of the noise-free value."""
-    noise: Array
 
 
 @dataclass(frozen=True)
@@ -73,20 +67,18 @@ class Posterior:
         moments, blocks = self._prepared(queries)
         parts = zip(*in_threads(moments.signal, [block for _, block in blocks]), strict=True)
         mean, variance = (_in_row_order(blocks, part) for part in parts)
-        noise = np.full(len(mean), self.calibration.noise_variance)
-        if self.noise_mode is not None and self.log_precision is not None:
-            coordinates, index = queries[self.noise_mode]
-            noise *= (
-                relative_noise(*self.log_precision.moments_at(coordinates))[index] / self.mean_relative_noise
-            )
-        return Prediction(mean, self.calibration.signal_variance(variance), noise)
+        if self.noise_mode is None or self.log_precision is None:
+            return self.calibration.prediction(mean, variance)
+        coordinates, index = queries[self.noise_mode]
+        noise = relative_noise(*self.log_precision.moments_at(coordinates)) / self.mean_relative_noise
+        return self.calibration.prediction(mean, variance, noise[index])
 
     def functions(self, mode: int, coordinates: Array) -> tuple[Array, Array]:
         """The mean and the standard deviation of each latent function, (len(coordinates), R)."""
         mean, second = self.latents[mode].moments_at(coordinates)
         variance = np.maximum(packed.diagonal(second) - mean**2, 0)
-        size = self.latents[mode].prior.variance + 1
-        return mean, np.sqrt(size * self.calibration.signal_variance(variance / size))
+        widening = self.calibration.widening
+        return mean, np.sqrt(widened(variance, widening, self.latents[mode].prior.variance / widening))
 
     def sample(self, queries: list[Query], n_draws: int, rng: np.random.Generator) -> Array:
         """Joint draws of the noise-free values, (n_draws, n), with the calibrated spread."""
@@ -109,7 +101,7 @@ class Posterior:
                 ]
                 values[draw] = self.form.values(factors, core.reshape(self.core_mean.shape))
             mean, variance = moments.signal(block)
-            stretch = np.sqrt(self.calibration.signal_variance(variance) / variance)
+            stretch = np.sqrt(self.calibration.prediction(mean, variance).signal / variance)
             draws[:, rows] = mean + stretch * (values + intercepts - mean)
         return draws
 
@@ -136,7 +128,7 @@ def relative_noise(mean: Array, second: Array) -> Array:
     return np.exp(0.5 * (second - mean**2) - mean)[:, 0]
 
 
-def _in_row_order(blocks: list[tuple[Array, Block]], parts: "list[Array] | tuple[Array, ...]") -> Array:
+def _in_row_order(blocks: list[tuple[Array, Block]], parts: Sequence[Array]) -> Array:
     values = np.empty(sum(map(len, parts)))
     for (rows, _), part in zip(blocks, parts, strict=True):
         values[rows] = part

@@ -8,7 +8,7 @@ from bayestensor.entry import factor as factors
 from bayestensor.entry.core import Core
 from bayestensor.entry.entries import Entries
 from bayestensor.entry.factor import Factor
-from bayestensor.entry.forms import Form, TensorTrain
+from bayestensor.entry.forms import Form
 from bayestensor.entry.noise import Noise
 from bayestensor.entry.priors import Prior
 from bayestensor.entry.sweep import Fit, sweep, update_factors
@@ -20,18 +20,15 @@ _BRANCH = 0.2
 
 
 def started(form: Form, priors: list[Prior], noise: Noise, entries: Entries, rng: np.random.Generator) -> Fit:
-    """Constant factors, grown to the form's ranks. A prior has one length scale, or one for each component."""
+    """Constant factors, grown to the form's ranks. The priors have one component."""
     parts = []
     for mode, prior in enumerate(priors):
         shape, ones = form.shape(form.rank_axes(mode)), np.ones((len(prior.coordinates), 1))
-        first = factors.start(replace(prior, lengthscale=prior.lengthscale[:1]), ones, ones)
-        factor = _widened(first, (1,) * len(shape), shape, rng)
-        lengthscale = np.resize(prior.lengthscale, form.width(mode))
-        parts.append(replace(factor, prior=replace(factor.prior, lengthscale=lengthscale)))
+        parts.append(_widened(factors.start(prior, ones, ones), (1,) * len(shape), shape, rng))
     fit = Fit(form, parts, _unfitted_core([np.ones(size) for size in form.core_shape]), noise, entries)
-    if isinstance(form, TensorTrain):
-        # The one weight of a train cannot pick among the waves, so its factors go first, around a product of 1.
-        fit.core = replace(fit.core, mean=np.ones(1), intercept=-1.0)
+    if fit.core.mean.size == 1:
+        # A single weight has no waves to pick among, so the factors go first, around a product of 1.
+        fit.core = replace(fit.core, mean=np.ones(form.core_shape), intercept=-1.0)
         update_factors(fit)
         _take_at_face_value(fit, (1,) * len(form.ranks))
     return fit
@@ -105,7 +102,8 @@ def _narrowed(factor: Factor, keep: Array) -> Factor:
     prior = replace(
         factor.prior, variance=factor.prior.variance[keep], lengthscale=factor.prior.lengthscale[keep]
     )
-    return factors.start(prior, factor.mean.take(keep, axis=1), packed.select(factor.second, keep))
+    narrow = factors.start(prior, factor.mean.take(keep, axis=1), packed.select(factor.second, keep))
+    return replace(narrow, pace=factor.pace[keep])
 
 
 def _is_old(old: tuple[int, ...], new: tuple[int, ...]) -> Array:
@@ -126,7 +124,9 @@ def _widened(factor: Factor, old: tuple[int, ...], new: tuple[int, ...], rng: np
     lengthscale = np.full(len(is_old), np.median(prior.lengthscale))
     variance[is_old], lengthscale[is_old] = prior.variance, prior.lengthscale
     prior = replace(prior, variance=variance, lengthscale=lengthscale)
-    return factors.start(prior, mean, _certain_of_new(mean, factor.second, is_old))
+    wide = factors.start(prior, mean, _certain_of_new(mean, factor.second, is_old))
+    wide.pace[is_old] = factor.pace
+    return wide
 
 
 def _first_guess(factor: Factor, cell: list[int], old: tuple[int, ...], rng: np.random.Generator) -> Array:

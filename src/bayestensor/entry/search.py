@@ -131,6 +131,17 @@ def _is_affordable(form: Form, share: float = 1.0) -> bool:
     )
 
 
+def trimmed(fit: TableFit, ranks: tuple[int, ...], settings: Settings) -> TableFit:
+    """Cut down to these ranks, the weakest components first."""
+    while fit.form.ranks != ranks:
+        returns = returns_on_cost(fit)
+        fit = without(
+            fit, {k: [int(returns[k].argmin())] for k, rank in enumerate(ranks) if rank < len(returns[k])}
+        )
+        settle(fit, settings, _FEW_SWEEPS)
+    return fit
+
+
 def _pruned(fit: TableFit, settings: Settings) -> TableFit:
     """Drop doubtful components for as long as the bound does not fall, fewer at a time after a failure."""
     ceiling = _DOUBTFUL_RETURN

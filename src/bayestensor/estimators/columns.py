@@ -66,10 +66,11 @@ class Column:
 
     def site_of(self, values: pd.Series) -> Array:
         """For values that are among the sites."""
-        if self.kind == "category":
-            return self._category_codes(values)
+        small = np.min_scalar_type(len(self.sites))
+        if self.kind == "category" or values.empty:
+            return self._category_codes(values).astype(small)
         codes, distinct = pd.factorize(_plain(self.name, self.kind, values)[0], sort=True)
-        return np.searchsorted(self.sites, distinct)[codes]
+        return np.searchsorted(self.sites, distinct).astype(small)[codes]
 
     def query(self, values: pd.Series) -> Query:
         """For any values. Each category that is new gets a coordinate of its own."""

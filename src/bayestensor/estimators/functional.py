@@ -45,13 +45,15 @@ class FunctionalTucker(FunctionalModel):
     kernels_ : dict
         Each column's kernel in the column's own units, with length scales in the order of `factor`.
     noise_std_ : float
-        The noise level that held-out rows bear out; with `noise_by`, its root mean square over the rows.
+        The noise level that held-out rows bear out; where it varies, its root mean square over the rows.
     elbo_, elbo_history_ : float, array
         The evidence lower bound, and its value after each of the final sweeps over all rows.
     n_parameters_, n_observations_, n_iter_ : int
     converged_ : bool
     sites_, domains_ : dict
         Each column's distinct training values; and its lowest and highest, or its categories.
+    zoned_ : dict
+        Whether each column had a time zone; its sites and domain are then in UTC.
     target_name_ : str or None
 
     Examples

@@ -15,7 +15,8 @@ from sklearn.utils.validation import check_is_fitted
 from bayestensor.entry import fitting
 from bayestensor.entry.ascent import Settings
 from bayestensor.entry.forms import Form
-from bayestensor.entry.posterior import Prediction, Query
+from bayestensor.entry.posterior import Query
+from bayestensor.entry.predictive import Prediction
 from bayestensor.estimators import functional_state, table_inputs, tables
 from bayestensor.estimators.array_checks import check_count, check_limits
 from bayestensor.estimators.array_warnings import RankWarning
@@ -85,13 +86,13 @@ class FunctionalModel(RegressorMixin, Model):
             rng = np.random.default_rng(self.random_state)
             settings = Settings(self.tol, self.max_iter, self.max_rank, rng, report)
             fit, limited = self._choose(problem, form, automatic, settings)
-            result = fitting.finish(fit, problem, settings)
+            result, flat = fitting.finish(fit, problem, settings), fitting.is_flat(fit)
         history = np.array(result.history) - target.count * np.log(target.scale)
         fitted = Fitted(
             columns, target, result.posterior, result.components, history, result.converged, n_rows
         )
         self._restore(functional_state.encoded(fitted))
-        self._warn(limited)
+        self._warn(limited, flat)
         return self
 
     def predict(self, X: Any, return_std: bool = False, *, include_noise: bool = True) -> Any:
@@ -111,7 +112,7 @@ class FunctionalModel(RegressorMixin, Model):
                 return [self._in_own_units(self._fitted.posterior.mean(self._queries(frame)))]
 
         def mean_and_std(frame: pd.DataFrame) -> list[Array]:
-            mean, signal, noise = self._prediction(frame)
+            mean, signal, noise, _ = self._prediction(frame)
             return [
                 self._in_own_units(mean),
                 self._fitted.target.scale * np.sqrt(signal + include_noise * noise),
@@ -135,8 +136,8 @@ class FunctionalModel(RegressorMixin, Model):
             raise ValueError(f"level must lie between 0 and 1, such as 0.9, not {level!r}.")
 
         def ends(frame: pd.DataFrame) -> list[Array]:
-            mean, signal, noise = self._prediction(frame)
-            reach = self._fitted.posterior.calibration.half_width(level, signal, noise)
+            prediction = self._prediction(frame)
+            mean, reach = prediction.mean, self._fitted.posterior.calibration.half_width(prediction, level)
             return [self._in_own_units(mean - reach), self._in_own_units(mean + reach)]
 
         lower, upper = self._answer(X, ends, ["lower", "upper"])
@@ -144,10 +145,10 @@ class FunctionalModel(RegressorMixin, Model):
 
     def log_predictive_density(self, X: Any, y: Any) -> Array:
         """The log density of each measurement `y` at its row of `X`, in the target's own units."""
-        mean, signal, noise = self._prediction(X)
+        prediction = self._prediction(X)
         _, offset, scale, _ = self._fitted.target
-        error = (tables.checked_target(y, len(mean)) - offset) / scale - mean
-        return self._fitted.posterior.calibration.log_density(error, signal, noise) - np.log(scale)
+        target = (tables.checked_target(y, len(prediction.mean)) - offset) / scale
+        return self._fitted.posterior.calibration.log_density(prediction, target) - np.log(scale)
 
     def factor(self, column: Hashable, at: Any = None, return_std: bool = False) -> Any:
         """A mode's latent functions, one column for each component, the most important first.
@@ -223,7 +224,7 @@ class FunctionalModel(RegressorMixin, Model):
             )
         return form
 
-    def _warn(self, limited: bool) -> None:
+    def _warn(self, limited: bool, flat: bool) -> None:
         if limited and self.max_rank in self.ranks_:
             message = (
                 f"max_rank={self.max_rank} binds: the data supports ranks above {self.ranks_}. Raise it."
@@ -235,7 +236,7 @@ class FunctionalModel(RegressorMixin, Model):
                 "more. Give higher ranks, or try one of the other functional forms."
             )
             warnings.warn(message, RankWarning, stacklevel=3)
-        if self._fitted.posterior.calibration.noise_variance > 0.98 and self._fitted.target.count >= 20:
+        if flat:
             message = "No structure stands above the noise: the model predicts little more than the mean."
             warnings.warn(message, RankWarning, stacklevel=3)
         if not self.converged_:
@@ -281,6 +282,7 @@ class FunctionalModel(RegressorMixin, Model):
         )
         self.sites_ = {column.name: column.sites for column in fitted.columns}
         self.domains_ = {column.name: column.domain for column in fitted.columns}
+        self.zoned_ = {column.name: column.zoned for column in fitted.columns}
         self.kernels_ = {
             column.name: column.kernel(latent.prior, components.order)
             for column, latent, components in zip(

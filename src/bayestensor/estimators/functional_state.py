@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayestensor.entry.calibration import Calibration
 from bayestensor.entry.fitting import Components
 from bayestensor.entry.forms import Form, TensorTrain
 from bayestensor.entry.posterior import Latent, Posterior
+from bayestensor.entry.predictive import Calibration
 from bayestensor.entry.priors import CategoricalPrior, MaternPrior, PeriodicPrior, Prior
 from bayestensor.estimators.columns import Column
 from bayestensor.estimators.tables import Target

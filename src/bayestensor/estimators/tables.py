@@ -24,6 +24,12 @@ class Target(NamedTuple):
     """The total weight of the rows."""
 
 
+class CheckedRows(NamedTuple):
+    frame: pd.DataFrame
+    target: Array
+    weight: Array
+
+
 class Training(NamedTuple):
     columns: list[Column]
     target: Target
@@ -79,10 +85,7 @@ def selected(X: Any, names: Sequence[Hashable], owner: str) -> pd.DataFrame:
 
 
 def require_complete(frame: pd.DataFrame) -> None:
-    refuse_gaps(frame.isna().sum())
-
-
-def refuse_gaps(counts: pd.Series) -> None:
+    counts = frame.isna().sum()
     if counts.any():
         gaps = ", ".join(f"{count} in column {name!r}" for name, count in counts.items() if count)
         raise ValueError(f"X has missing values (NaN): {gaps}. Drop those rows, for instance with dropna().")
@@ -92,7 +95,7 @@ def checked_target(y: Any, n_rows: int) -> Array:
     name = f"y ({y.name!r})" if isinstance(getattr(y, "name", None), str) else "y"
     if isinstance(y, np.ma.MaskedArray):
         y = y.astype(float).filled(np.nan)
-    values = pd.Series(column_or_1d(y, warn=True))
+    values = pd.Series(column_or_1d(y, warn=True) if n_rows else y)
     if len(values) != n_rows:
         raise ValueError(f"X has {n_rows} rows, but {name} has {len(values)} values.")
     if count := values.isna().sum():
@@ -142,23 +145,32 @@ def position_of(column: Any, names: Sequence[Hashable], option: str) -> int:
 
 
 def training_set(X: Any, y: Any, sample_weight: Any, kernels: Any) -> Training:
-    frame = as_frame(X)
-    values, weight = checked_target(y, len(frame)), checked_weights(sample_weight, len(frame))
-    require_complete(frame)
-    if not weight.all():
-        frame, values, weight = frame[weight > 0], values[weight > 0], weight[weight > 0]
-    name = y.name if isinstance(getattr(y, "name", None), str) else None
-    target = standardiser(name, [target_summary(values, weight)])
-    chosen = kernels_by_column(kernels, list(frame.columns))
-    columns = [Column.of(name, frame[name], kernel) for name, kernel in zip(frame, chosen, strict=True)]
-    index = [column.site_of(frame[column.name]) for column in columns]
-    table = memory_table(index, (values - target.offset) / target.scale, weight, columns)
-    return Training(columns, target, table, len(frame))
-
-
-def memory_table(index: list[Array], target: Array, weight: Array, columns: list[Column]) -> MemoryTable:
+    rows = checked_rows(as_frame(X), y, sample_weight)
+    target = standardiser(y, [target_summary(rows.target, rows.weight)])
+    columns = columns_of(dict(rows.frame.items()), kernels)
+    index, values, weight = entries_of(columns, target, rows)
     n_sites = [len(column.sites) for column in columns]
-    return MemoryTable(observed_blocks(index, n_sites, target, weight), n_sites)
+    return Training(
+        columns, target, MemoryTable(observed_blocks(index, n_sites, values, weight), n_sites), len(values)
+    )
+
+
+def checked_rows(frame: pd.DataFrame, y: Any, sample_weight: Any) -> CheckedRows:
+    """Without the rows of weight zero."""
+    rows = CheckedRows(frame, checked_target(y, len(frame)), checked_weights(sample_weight, len(frame)))
+    require_complete(frame)
+    return rows if rows.weight.all() else CheckedRows(*(part[rows.weight > 0] for part in rows))
+
+
+def columns_of(values: dict[Hashable, pd.Series], kernels: Any) -> list[Column]:
+    chosen = kernels_by_column(kernels, list(values))
+    return [Column.of(name, values[name], kernel) for name, kernel in zip(values, chosen, strict=True)]
+
+
+def entries_of(columns: list[Column], target: Target, rows: CheckedRows) -> tuple[list[Array], Array, Array]:
+    """Each mode's site, the standardised target and the weight."""
+    index = [column.site_of(rows.frame[column.name]) for column in columns]
+    return index, (rows.target - target.offset) / target.scale, rows.weight
 
 
 def target_summary(values: Array, weight: Array) -> Array:
@@ -172,13 +184,14 @@ def target_summary(values: Array, weight: Array) -> Array:
     )
 
 
-def standardiser(name: Hashable, summaries: Sequence[Array]) -> Target:
+def standardiser(y: Any, summaries: Sequence[Array]) -> Target:
     """From the `target_summary` of each part of a table."""
     counts, means, stds = np.array(summaries).T
     if not counts.any():
         raise ValueError("There is nothing to fit: the table has no rows, or all sample weights are zero.")
     count, offset, between = target_summary(means[counts > 0], counts[counts > 0])
     within = np.sqrt(np.average((stds / (stds.max() or 1)) ** 2, weights=counts)) * stds.max()
+    name = y.name if isinstance(getattr(y, "name", None), str) else None
     return Target(name, float(offset), float(np.hypot(between, within) or abs(offset) or 1.0), float(count))
 
 

@@ -1,0 +1,83 @@
+"""The predictive distribution: the posterior's moments, corrected as held-out rows have shown to be needed.
+
+The target has unit variance here.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from bayestensor.foundations.typing import Array
+
+_QUANTILE_ITERATIONS = 30
+
+
+class Prediction(NamedTuple):
+    """For each row, a mixture of Gaussians with one mean."""
+
+    mean: Array
+    signal: Array
+    """The variance of the noise-free value."""
+    noise: Array
+    unchecked: Array
+    """The part of `signal` beyond what any held-out row had, which keeps its Gaussian shape."""
+
+
+@dataclass(frozen=True)
+class Calibration:
+    noise_variance: float
+    """Its mean over the readings."""
+    widening: float
+    """Of the posterior variance."""
+    checked_variance: float
+    """The held-out rows had hardly more posterior variance than this."""
+    level_trend: Array
+    """The logarithm of both variances' multiplier, as a polynomial in asinh(mean), lowest power first."""
+    level_range: Array
+    """The lowest and highest mean that the trend follows."""
+    tail_weights: Array
+    tail_scales: Array
+    """Each Gaussian's variance, over the mixture's."""
+
+    def prediction(self, mean: Array, variance: Array, relative_noise: Array | float = 1.0) -> Prediction:
+        multiplier = np.exp(level_powers(mean, self.level_range) @ self.level_trend)
+        signal = widened(variance, self.widening, self.checked_variance)
+        checked = np.minimum(signal, self.widening * self.checked_variance)
+        noise = multiplier * self.noise_variance * relative_noise
+        return Prediction(mean, multiplier * checked + (signal - checked), noise, signal - checked)
+
+    def log_density(self, prediction: Prediction, target: Array) -> Array:
+        densities = log_gaussian((target - prediction.mean)[:, None] ** 2, self._variances(prediction))
+        return special.logsumexp(densities, axis=1, b=self.tail_weights)
+
+    def half_width(self, prediction: Prediction, level: float) -> Array:
+        """Of the central interval. The tail's mass is convex in it, so Newton's steps from below never overshoot."""
+        stds, tail = np.sqrt(self._variances(prediction)), (1 - level) / 2
+        width = (stds * -special.ndtri(np.minimum(tail / self.tail_weights, 0.5))).max(axis=1)
+        for _ in range(_QUANTILE_ITERATIONS):
+            scores = width[:, None] / stds
+            density = np.exp(-0.5 * scores**2) / stds @ self.tail_weights / np.sqrt(2 * np.pi)
+            step = (special.ndtr(-scores) @ self.tail_weights - tail) / density
+            width += step
+            if (step <= 1e-6 * width).all():
+                break
+        return width
+
+    def _variances(self, prediction: Prediction) -> Array:
+        _, signal, noise, unchecked = prediction
+        return np.outer(noise + signal - unchecked, self.tail_scales) + unchecked[:, None]
+
+
+def widened(variance: Array, widening: float | Array, checked: float | Array) -> Array:
+    """In full up to `checked`. Beyond, it fades: far from the data the variance is the prior's, and needs none."""
+    return np.sqrt(variance**2 + (widening**2 - 1) * np.minimum(variance, checked) ** 2)
+
+
+def level_powers(mean: Array, level_range: Array) -> Array:
+    return np.vander(np.arcsinh(mean.clip(*level_range)), 3, increasing=True)
+
+
+def log_gaussian(squares: Array, variances: Array) -> Array:
+    return -0.5 * (squares / variances + np.log(2 * np.pi * variances))

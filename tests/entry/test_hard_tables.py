@@ -1,0 +1,190 @@
+"""Inputs that break other libraries, and the right result for each."""
+
+import tracemalloc
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from readings import coverage, rms, surface
+
+import bayestensor as bt
+from bayestensor.estimators.array_warnings import RankWarning
+from bayestensor.kernels import Matern, Periodic
+
+X, y, _ = surface()
+QUERY = surface(30, seed=1)[0]
+MODELS = [bt.FunctionalTucker, bt.FunctionalCP, bt.FunctionalTensorTrain]
+
+
+@pytest.fixture(scope="module")
+def model():
+    return bt.FunctionalTucker(random_state=0).fit(X, y)
+
+
+def assert_same_fit(model, X, y, query, scale=1.0, offset=0.0, tolerance=1e-6):
+    other = bt.FunctionalTucker(random_state=0).fit(X, y)
+    mean, std = other.predict(query, return_std=True)
+    assert other.ranks_ == model.ranks_
+    assert_allclose(
+        [(mean - offset) / scale, std / scale], model.predict(QUERY, return_std=True), atol=tolerance
+    )
+    assert other.elbo_ + len(y) * np.log(scale) == pytest.approx(model.elbo_, abs=1e3 * tolerance)
+
+
+@settings(max_examples=4)
+@given(st.permutations(range(len(X))))
+def test_shuffled_rows_and_a_querys_column_order_change_nothing(model, rows):
+    assert_same_fit(model, X.iloc[rows], y.iloc[rows], QUERY[["time", "depth"]].assign(other="text"))
+    assert_allclose(model.predict(X.iloc[rows]), model.predict(X)[rows], rtol=1e-12)
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1e12, 0), (1e-12, 0), (1e200, 0), (1, 1e9)])
+def test_the_targets_units_only_rescale_the_fit(model, scale, offset):
+    assert_same_fit(model, X, y * scale + offset, QUERY, scale, offset, tolerance=1e-5 if offset else 1e-6)
+
+
+def as_times(hours):
+    return pd.Timestamp("2021-03-27") + pd.to_timedelta(hours, "h")
+
+
+@pytest.mark.parametrize(
+    "recode",
+    [
+        lambda t: t * 1e12,
+        lambda t: t * 1e-12,
+        lambda t: 1_700_000_000 + 3600 * t.astype(int),
+        lambda t: t.astype("float32"),
+        lambda t: t.astype("Int64"),
+        lambda t: t.astype(object),
+        lambda t: pd.to_timedelta(t, "h"),
+        lambda t: as_times(t).astype("datetime64[s]"),
+        lambda t: as_times(t).astype("datetime64[ns]"),
+        lambda t: as_times(t).dt.tz_localize("UTC").dt.tz_convert("Europe/Berlin"),
+        lambda t: as_times(24 * t).dt.date,
+    ],
+)
+def test_a_coordinates_units_and_type_change_nothing(model, recode):
+    assert_same_fit(model, X.assign(time=recode(X.time)), y, QUERY.assign(time=recode(QUERY.time)))
+
+
+def test_time_zones_are_converted_and_never_guessed():
+    zoned = X.assign(time=as_times(X.time).dt.tz_localize("UTC"))
+    model = bt.FunctionalCP(1).fit(zoned, y)
+    assert_allclose(
+        model.predict(zoned.assign(time=zoned.time.dt.tz_convert("Asia/Tokyo"))), model.predict(zoned)
+    )
+    with pytest.raises(ValueError, match="'time' had a time zone"):
+        model.predict(X.assign(time=as_times(X.time)))
+
+
+@pytest.mark.parametrize("distance", [1e-12, 1e-8])
+def test_nearly_equal_coordinates_act_as_equal_ones(distance):
+    model = bt.FunctionalTucker(2, kernels=Matern(2.5, 20.0), tol=1e-5)
+    jittered = X + distance * np.random.default_rng(0).integers(2, size=X.shape)
+    assert rms(model.fit(X, y).predict(QUERY) - model.fit(jittered, y).predict(QUERY)) < 0.005
+
+
+@pytest.mark.parametrize("side", [-1, 1])
+def test_far_outside_the_range_the_mean_settles_and_the_error_bar_widens(model, side):
+    mean, std = model.predict(
+        pd.DataFrame({"depth": 3.0, "time": [30, side * 1e5, side * 1e300]}), return_std=True
+    )
+    assert mean[1] == pytest.approx(mean[2])
+    assert y.min() < mean[2] < y.max()
+    assert std[2] > 3 * std[0]
+
+
+def test_an_unseen_category_gets_the_typical_value_and_a_wide_error_bar():
+    rng = np.random.default_rng(0)
+    site, effects = rng.integers(20, size=len(X)), rng.normal(size=20)
+    model = bt.FunctionalTucker(random_state=0).fit(X.assign(site=site.astype(str)), y + effects[site])
+    mean, std = model.predict({"depth": [5.0] * 2, "time": [30.0] * 2, "site": ["3", "new"]}, return_std=True)
+    assert mean[1] == pytest.approx(mean[0] - effects[3] + effects.mean(), abs=0.2)
+    assert std[0] < 0.2
+    assert std[1] > 0.8 * effects.std()
+    with pytest.raises(ValueError, match="another type in training"):
+        model.predict({"depth": [5.0], "time": [30.0], "site": [3]})
+
+
+@pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.parametrize("value", [0.0, 7.1])
+def test_a_constant_target(kind, value):
+    with warnings.catch_warnings(action="error"):
+        mean, std = kind().fit(X, np.full(len(X), value)).predict(QUERY, return_std=True)
+    assert_allclose(mean, value, atol=1e-6)
+    assert ((std > 0) & (std < 1e-2)).all()
+
+
+@pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.parametrize("columns", [["depth"], ["depth", "constant", "time", "flag"]])
+def test_one_column_and_constant_columns(kind, columns):
+    test, truth, _ = surface(2000, seed=1)
+    model = kind(random_state=0).fit(X.assign(constant=2.5, flag=True)[columns], y)
+    assert 0.85 < coverage(model, test.assign(constant=2.5, flag=True)[columns], truth) < 0.95
+
+
+@pytest.mark.filterwarnings("ignore:No structure")
+@pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.parametrize("n_rows", [2, 5, 20])
+def test_very_few_rows(kind, n_rows):
+    test, truth, _ = surface(200, seed=99)
+    assert np.mean([coverage(kind().fit(*surface(n_rows, seed)[:2]), test, truth) for seed in range(6)]) > 0.8
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_pure_noise_is_called_noise(kind):
+    rng = np.random.default_rng(0)
+    with pytest.warns(RankWarning, match="No structure"):
+        model = kind().fit(X, rng.normal(size=len(X)))
+    assert set(model.ranks_) == {1}
+    assert 0.86 < coverage(model, surface(3000, seed=1)[0], rng.normal(size=3000)) < 0.94
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_a_target_without_noise(kind):
+    model, (test, _, truth) = kind().fit(*surface(1500, noise=0)[:2]), surface(500, seed=1)
+    assert rms(model.predict(test) - truth) < 1e-3
+    assert coverage(model, test, truth) > 0.85
+
+
+@pytest.mark.filterwarnings("ignore:No structure")
+def test_a_vast_index_space_is_never_formed():
+    rng = np.random.default_rng(0)
+    cells = rng.integers([15000, 15000, 10000], size=(1000, 3))
+    values = np.sin(cells[:, 0] / 3000) * cells[:, 2] / 1e4 + 0.05 * rng.normal(size=1000)
+    tracemalloc.start()
+    model = bt.FunctionalTucker(2).fit(cells, values)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 5e7
+    assert model.score(cells, values) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("options", "table", "target", "message"),
+    [
+        ({}, X.assign(time=X.time.mask(X.index < 3)), y, "3 in column 'time'"),
+        ({}, X, y.mask(y.index < 2), r"'oxygen'.* NaN\)? ?in 2 rows|\(NaN\) in 2 rows"),
+        ({}, X.assign(time=X.time.mask(X.index < 1, np.inf)), y, "'time' contains infinity in 1"),
+        ({}, X.assign(time=["n/a", *X.time[1:]]), y, "'time' holds values of type float, str"),
+        ({}, X, y[1:], "400 rows, but .* has 399"),
+        ({}, X, ["high"] * len(X), "must hold numbers"),
+        ({}, X.set_axis(["a", "a"], axis=1), y, "several columns named 'a'"),
+        ({"ranks": 5}, np.zeros((400, 12)), y, "too large.*FunctionalCP or FunctionalTensorTrain"),
+        ({"ranks": [2]}, X, y, "needs 2 ranks"),
+        ({"ranks": 0}, X, y, "positive integer"),
+        ({"ranks": "best"}, X, y, "'auto'"),
+        ({"noise_by": "day"}, X, y, "noise_by names the column 'day'"),
+        ({"kernels": {"day": Matern()}}, X, y, "kernels names the column 'day'"),
+        ({"kernels": Matern()}, X.astype(str), y, "'depth' holds categories"),
+        ({"kernels": Periodic("1D")}, X, y, "period of column 'depth' must be a positive number"),
+        ({"kernels": Matern(0.5, (1.0, 2.0))}, X, y, "has 2 length scales"),
+    ],
+)
+def test_refusals_name_the_cause(options, table, target, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        bt.FunctionalTucker(**options).fit(table, target)
