@@ -78,6 +78,11 @@ def test_the_elbo_never_falls(shape, rank, snr_db, seed):
     assert np.diff(fit.history).min() > -1e-4
 
 
+def test_a_matrix_that_rounding_left_indefinite_gets_a_wide_covariance():
+    root = inverse_root(np.array([[1, 1 + 1e-9], [1 + 1e-9, 1]]))
+    assert 1e6 < np.linalg.norm(root.T @ root) < 1e10
+
+
 @pytest.mark.parametrize("side", [1, 16, 37])
 def test_inverse_roots_hold_on_graded_matrices(side):
     rng = np.random.default_rng(0)

@@ -162,7 +162,7 @@ def without_weakest(fit: GridFit, bond: int) -> tuple[list[Array], float]:
 
 
 def _least_on_plane(costs: Array, normals: Array) -> tuple[Array, Array]:
-    """For each matrix and normal, the x with x·normal = 1 that has the least xᵀ cost x, and that least value."""
+    """For each matrix and normal, the x with x·normal = 1 that has the least xᵀ cost x, and that value."""
     # Components that have died cost nothing at all, which the solve cannot take.
     scales = np.einsum("kii->k", costs)[:, None, None] * np.finfo(float).eps + np.finfo(float).tiny ** 0.5
     directions = np.linalg.solve(costs + scales * np.eye(len(costs)), normals[..., None])[..., 0]

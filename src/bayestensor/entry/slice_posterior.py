@@ -15,7 +15,7 @@ from bayestensor.foundations import packed
 from bayestensor.foundations.train import Train, selected_array
 from bayestensor.foundations.typing import Array
 
-# About the most that a rank-1 train can hold and stay unfound, in noise variances for each of its numbers.
+# About the most that can stay unfound, in noise variances for each slice and each row of a square unfolding.
 _HIDDEN_ENERGY = 8.0
 
 
@@ -52,8 +52,9 @@ class SlicePosterior:
         roots[-1] = roots[-1] * fit.core.mean[0]
         entries, noise = fit.entries, fit.noise.precision**-0.5
         if algebra.norm([*cores, last]) ** 2 * entries.count < noise**2 * entries.values.size:
-            # Nothing was found, and the learned prior has shrunk to a point. A rank-1 train could still hide.
-            doubt = noise * math.sqrt(min(_HIDDEN_ENERGY * sum(entries.values.shape) / entries.count, 1.0))
+            # Nothing was found, and the learned prior has shrunk to a point. A faint train could still hide.
+            hidden = _HIDDEN_ENERGY * (sum(entries.values.shape) + math.sqrt(entries.values.size))
+            doubt = noise * math.sqrt(min(hidden / entries.count, 1.0))
             roots = [
                 np.broadcast_to(np.eye(root.shape[1]) / root.shape[1] ** 0.25, root.shape) for root in roots
             ]

@@ -15,6 +15,7 @@ from bayestensor.foundations.smoother import Sites
 from bayestensor.foundations.typing import Array
 
 _DIRECT_SIDE = 16
+_LARGEST_RAISE = 1e4
 
 
 @dataclass(frozen=True)
@@ -92,12 +93,18 @@ def inverse_root(matrices: Array) -> Array:
     The diagonal is first raised by its own rounding error, so that a direction lost in rounding counts
     as poorly known rather than as a negative variance.
     """
-    side = matrices.shape[-1]
-    diagonal = np.einsum("...ii->...i", matrices)
-    diagonal *= 1 + 8 * side * np.finfo(float).eps
-    root = np.zeros_like(matrices)
-    _fill_inverse_root(matrices, root)
-    return root
+    diagonal, root = np.einsum("...ii->...i", matrices), np.zeros_like(matrices)
+    rounding = 8 * matrices.shape[-1] * np.finfo(float).eps
+    while True:
+        diagonal += rounding * np.abs(diagonal)
+        try:
+            _fill_inverse_root(matrices, root)
+        except np.linalg.LinAlgError:
+            # On noise-free data the sums behind these matrices can cancel, and leave a larger error.
+            if (rounding := 100 * rounding) > _LARGEST_RAISE:
+                raise
+        else:
+            return root
 
 
 def _fill_inverse_root(matrices: Array, root: Array) -> None:

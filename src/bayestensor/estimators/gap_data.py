@@ -55,6 +55,7 @@ class GappyArray:
         self.values = np.ascontiguousarray(source.array, dtype=np.float64)
         self.values /= self.observations.unit
         self._rows, self._columns = _observed_shares(self.observed)
+        self.least_variance = self.observations.resolution**2
         self._held_out, self._held_out_values = np.zeros(0, np.intp), np.zeros(0)
         self._entries: dict[Order, GridEntries] = {}
 
@@ -65,8 +66,18 @@ class GappyArray:
 
     @property
     def noise(self) -> GridNoise:
-        known, least = self.observations.known_variance, self.observations.resolution**2
-        return GridNoise(self.count, 1 / (known or 1), least_variance=least, is_known=known is not None)
+        known = self.observations.known_variance
+        return GridNoise(
+            self.count, 1 / (known or 1), least_variance=self.least_variance, is_known=known is not None
+        )
+
+    @property
+    def mean(self) -> float:
+        return float(self.values.sum()) / self.count
+
+    @property
+    def variance(self) -> float:
+        return float(np.vdot(self.values, self.values)) / self.count - self.mean**2
 
     def sizes(self, order: Order) -> list[int]:
         return [self.shape[axis] for axis in order]

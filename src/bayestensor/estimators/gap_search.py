@@ -31,6 +31,8 @@ _CLEANER = 0.9
 _DOUBTFUL = 8.0
 # Below this share of cells observed, a stand-in is too noisy to show all that the observed cells hold.
 _SPARSE = 0.25
+# Sums over the observed cells tell a share of the data's variance from zero reliably down to this.
+_COARSE_VARIANCE = 1e-10
 
 
 class Proposal(NamedTuple):
@@ -68,12 +70,10 @@ class GapSearch:
             require_room(
                 sizes, uniform_ranks(sizes, self.ranks) if isinstance(self.ranks, int) else self.ranks
             )
-        self._grow(start)
-        for _ in range(_MOST_LEAPS):
-            if data.share >= _SPARSE or not self._leap():
-                break
-        if self.ranks is None:
-            self._prune()
+        if self.ranks is None and not data.noise.is_known:
+            self._search_coarse_then_fine(start)
+        else:
+            self._search(start)
 
         train, fit, _ = self.best
         leads = {model: (elbo - fit.elbo) / data.count for model, elbo in self.others.items()}
@@ -81,12 +81,40 @@ class GapSearch:
         if data.put_back():
             fit = grid.started(data.entries(train.order), train.cores, data.noise)
         self.converged = grid.converge(fit, settings.tol, settings.max_iter, settings.report)
-        self.best = Trial(Train(grid.mean_cores(fit), train.order), fit, np.zeros(0))
+        self.best = Trial.of(fit, train.order, data)
         self.others = {model: fit.elbo + lead * data.count for model, lead in leads.items()}
+
+    def _search_coarse_then_fine(self, start: Train | None) -> None:
+        """Settle the ranks with a floor under the noise first.
+
+        On noise-free data the precision would soon be so high that no prior could remove a stray component.
+        """
+        data, settings, finest = self.data, self.settings, self.data.least_variance
+        data.least_variance = max(_COARSE_VARIANCE * data.variance, finest)
+        self._search(start)
+        was_held, data.least_variance = self._is_at_floor(), finest
+        if was_held:
+            self.others.clear()
+            self.best = self._trial(self.best.train)
+            has_stalled = grid.converge(self.best.fit, settings.tol, settings.max_iter, settings.report)
+            self.best = Trial.of(self.best.fit, self.best.train.order, data)
+            if has_stalled and not self._is_at_floor():
+                self._search(self.best.train)
+
+    def _search(self, start: Train | None) -> None:
+        self._grow(start)
+        for _ in range(_MOST_LEAPS):
+            if self.data.share >= _SPARSE or self._is_at_floor() or not self._leap():
+                break
+        if self.ranks is None:
+            self._prune()
+
+    def _is_at_floor(self) -> bool:
+        return self.best.fit.noise.precision * self.data.least_variance > 0.5
 
     def _grow(self, start: Train | None) -> None:
         data, highest, is_automatic = self.data, self.highest, self.ranks is None
-        level = Train([np.ones((1, size, 1)) for size in data.shape]) * (data.values.sum() / data.count)
+        level = Train([np.ones((1, size, 1)) for size in data.shape]) * data.mean
         model, cap = (level, _FIRST_CAP) if start is None else (start, 2 * max(start.ranks))
         # Until a round has been free to give the model that was asked for, its fit only prepares the next.
         variance, is_settled, self._defeats = math.inf, False, {}
@@ -103,7 +131,8 @@ class GapSearch:
                 break
             self.best, model, is_settled = trial, trial.train, is_free
             self.capped = is_automatic and (proposal.is_cut or (proposal.wants_more and cap == highest))
-            can_grow = cap < highest and max(model.ranks) == cap and not proposal.is_cut
+            is_full = not is_automatic or max(self._best_alive().ranks) == cap
+            can_grow = is_full and cap < highest and not (proposal.is_cut or self._is_at_floor())
             variance, before = 1 / trial.fit.noise.precision, variance
             if is_settled and not can_grow and variance > _CLEANER * before:
                 break
@@ -115,12 +144,11 @@ class GapSearch:
         With few cells, the components that a model lacks count as noise, and hide each other.
         """
         data, before = self.data, self.best
+        widest = max(self._best_alive().ranks) if self.ranks is None else self.highest
         stand_in = Observations(data.stand_in(before.train).data, 0.01 * before.fit.noise.precision**-0.5)
         for order in sorted({before.train.order, self.order or tuple(range(len(data.shape)))}):
             sizes = data.sizes(order)
-            widths = (
-                quick_ranks(sizes, uniform_ranks(sizes, max(before.train.ranks) + more)) for more in (3, 2, 1)
-            )
+            widths = (quick_ranks(sizes, uniform_ranks(sizes, widest + more)) for more in (3, 2, 1))
             if ranks := next(
                 (ranks for ranks in widths if degrees_of_freedom(sizes, ranks) < 0.8 * data.count), None
             ):
@@ -182,12 +210,11 @@ class GapSearch:
         return (proposal - train).norm() ** 2 * self.data.share * fit.noise.precision < train.n_parameters
 
     def _beats(self, trial: Trial, other: Trial) -> bool:
-        return trial.beats(other, self.data.noise.least_variance)
+        return trial.beats(other, self.data.least_variance)
 
     def _prune(self) -> None:
         """Drop what has died, then each bond's weakest component for as long as that is the better model."""
-        train, fit, _ = self.best
-        alive = _alive(train, (self.data.share * fit.noise.precision) ** -0.5)
+        train, alive = self.best.train, self._best_alive()
         if alive.ranks != train.ranks:
             self.best = self._trial(alive)
         has_faint = False
@@ -205,6 +232,9 @@ class GapSearch:
             / degrees_of_freedom(self.data.sizes(train.order), self.best.train.ranks)
         )
 
+    def _best_alive(self) -> Train:
+        return _alive(self.best.train, (self.data.share * self.best.fit.noise.precision) ** -0.5)
+
     def _without_doubtful(self, bond: int) -> Train | None:
         train, fit, _ = self.best
         if train.ranks[bond] == 1:
@@ -212,7 +242,7 @@ class GapSearch:
         cores, loss = grid.without_weakest(fit, bond)
         ranks = [rank - (at == bond) for at, rank in enumerate(train.ranks)]
         smaller = Train(cores, train.order).round(0.0, feasible_ranks(self.data.sizes(train.order), ranks))
-        rounding = self.data.observations.resolution * fit.entries.energy * fit.noise.precision
+        rounding = _COARSE_VARIANCE * fit.entries.energy * fit.noise.precision
         return smaller if loss < _DOUBTFUL * (train.n_parameters - smaller.n_parameters) + rounding else None
 
     def _trial(self, start: Train, is_candidate: bool = True) -> Trial:

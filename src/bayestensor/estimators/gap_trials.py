@@ -13,6 +13,7 @@ from bayestensor.dense.shapes import feasible_ranks
 from bayestensor.entry import grid
 from bayestensor.estimators.gap_data import GappyArray
 from bayestensor.foundations.memory import require_memory
+from bayestensor.foundations.orders import Order
 from bayestensor.foundations.train import Train
 from bayestensor.foundations.typing import Array
 
@@ -33,6 +34,11 @@ class Trial(NamedTuple):
     fit: grid.GridFit
     held_out_errors: Array
 
+    @classmethod
+    def of(cls, fit: grid.GridFit, order: Order, data: GappyArray) -> "Trial":
+        train = Train(grid.mean_cores(fit), order)
+        return cls(train, fit, data.held_out_errors(train))
+
     def beats(self, other: "Trial", least_variance: float) -> bool:
         if len(gains := other.held_out_errors - self.held_out_errors):
             least = _CLEAR_DIFFERENCE * other.held_out_errors.mean() + least_variance
@@ -51,15 +57,14 @@ def run_trial(
     rough: bool = False,
     first_precision: float | None = None,
 ) -> Trial:
-    """Fit well enough to compare, or if `rough` only to fill the gaps, perhaps at `first_precision` to begin."""
+    """Fit well enough to compare, or if `rough` only to fill the gaps, perhaps from `first_precision`."""
     require_room(data.sizes(start.order), start.ranks)
     fit = grid.started(data.entries(start.order), start.cores, data.noise)
     if first_precision is not None:
         grid.sweep_at_precision(fit, first_precision)
     tol = max(settings.tol, _TRIAL_TOL, rough * _ROUGH_GAIN * data.count / start.n_parameters)
     grid.converge(fit, tol, min(settings.max_iter, _TRIAL_SWEEPS), settings.report)
-    train = Train(grid.mean_cores(fit), start.order)
-    return Trial(train, fit, data.held_out_errors(train))
+    return Trial.of(fit, start.order, data)
 
 
 def quick_ranks(sizes: Sequence[int], ranks: tuple[int, ...]) -> tuple[int, ...]:
