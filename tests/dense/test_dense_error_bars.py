@@ -80,7 +80,7 @@ def test_intervals_cover_the_clean_array(snr_db):
     noisy, clean, _ = paper_array(snr_db, 1)
     assert 0.87 < coverage(bt.BayesianTensorTrain(order="given").fit(noisy), clean) < 0.93
     covered = []
-    for seed in range(6):
+    for seed in range(12):
         clean = random_train((2,) * 16, 6, seed).to_array()
         covered.append(
             coverage(bt.BayesianTensorTrain(order="given").fit(add_noise(clean, snr_db, seed + 9)[0]), clean)

@@ -170,7 +170,7 @@ def test_a_cluster_of_two_workers_also_when_one_is_killed(array, reference, tmp_
         Client(cluster) as client,
     ):
         workers = set(client.run(os.getpid).values())
-        assert_same_fit(lazy(fatal=False), reference)
+        assert_same_fit(lazy(fatal=False).persist(), reference)
         assert_same_fit(lazy(fatal=True), reference)
         assert len(workers - set(client.run(os.getpid).values())) == 1
 

@@ -48,11 +48,16 @@ def unfoldings(
     if xp is np and not small and block.dtype == np.float64 and block.flags.c_contiguous:
         tiles: Any = [(slice(None),) * block.ndim]
     else:
-        tiles = _square_tiles(block.shape, cut, _CACHED_CELLS if xp is np else BLOCK_CELLS)
+        tiles = _square_tiles(block.shape, cut, tile_cells(block))
     for tile in tiles:
         part = floating(block[tile])
         matrix = xp.reshape(part, (math.prod(part.shape[:cut]), -1))
         yield (tile[cut:], tile[:cut], matrix.T) if flipped else (tile[:cut], tile[cut:], matrix)
+
+
+def tile_cells(block: Any) -> int:
+    """How much to work on at a time: what stays in a processor's cache, or what keeps a device busy."""
+    return _CACHED_CELLS if isinstance(block, np.ndarray) else BLOCK_CELLS
 
 
 def namespace(block: Any) -> Any:

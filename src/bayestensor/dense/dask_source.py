@@ -1,5 +1,6 @@
 """Dask arrays as a source, and as results. Workers are sent parameters and return sums."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -15,7 +16,7 @@ from bayestensor.dense.sources import Source
 from bayestensor.foundations.threads import borrowed_threads
 from bayestensor.foundations.typing import Array
 
-_FAN_IN = 4
+_FAN_IN = 10
 # Below this many cells a task costs more to schedule than to do.
 _LEAST_BLOCK_CELLS = 2**18
 _LOCAL_SHARE_NUMBERS = 2**26
@@ -37,54 +38,46 @@ class DaskSource(Source):
 
     def _totals(self, products: Sequence[Product]) -> list[Array]:
         totals = [np.zeros(product.shape(self.shape)) for product in products]
-        sent = dask.delayed(_Job(products), traverse=False)
-        for wave in self._waves(products, totals):
-            groups: dict[str, tuple[Where, list[Any]]] = {}
-            for where, block in wave:
-                key = repr([product.place(where) for product in products])
-                groups.setdefault(key, (where, []))[1].append(dask.delayed(_shares)(sent, block, where))
-            sums = dask.compute(*(_tree(sent, parts) for _, parts in groups.values()), optimize_graph=False)
-            for (where, _), shares in zip(groups.values(), sums, strict=True):
-                for product, total, share in zip(products, totals, shares, strict=True):
-                    target = total[product.place(where)]
-                    product.combine(target, share, out=target)
+        step, first = len(self._blocks), self._blocks[0][0]
+        if getattr(dask.base.get_scheduler(), "__self__", None) is None:
+            # With no client every share waits in this one process, so that large ones go a few at a time.
+            shares = (total[product.place(first)] for product, total in zip(products, totals, strict=True))
+            step = max(2, _LOCAL_SHARE_NUMBERS // max(1, sum(share.size for share in shares)))
+        for start in range(0, len(self._blocks), step):
+            places, trees = zip(*_sums_by_place(products, self._blocks[start : start + step]), strict=True)
+            for where, sums in zip(places, dask.compute(*trees, optimize_graph=False), strict=True):
+                for product, total, share in zip(products, totals, sums, strict=True):
+                    product.add_to(total, share, where)
         return totals
 
-    def _waves(self, products: Sequence[Product], totals: list[Array]) -> Iterator[list[tuple[Where, Any]]]:
-        """All the blocks at once, unless their shares are large and would all wait in this one process."""
-        first = self._blocks[0][0]
-        numbers = sum(
-            total[product.place(first)].size for product, total in zip(products, totals, strict=True)
-        )
-        on_cluster = getattr(dask.base.get_scheduler(), "__self__", None) is not None
-        step = len(self._blocks) if on_cluster else max(2, _LOCAL_SHARE_NUMBERS // numbers)
-        return (self._blocks[start : start + step] for start in range(0, len(self._blocks), step))
+
+def _sums_by_place(
+    products: Sequence[Product], blocks: list[tuple[Where, Any]]
+) -> Iterator[tuple[Where, Any]]:
+    """For each place in the results, a tree of tasks that joins the shares of the blocks that add to it."""
+    groups: dict[str, tuple[Where, list[Any]]] = {}
+    for where, block in blocks:
+        # Parameters that travel with the task spare it the wait for another worker.
+        share = dask.delayed(functools.partial(_shares, products, where), name="share")(block)
+        groups.setdefault(repr([product.place(where) for product in products]), (where, []))[1].append(share)
+    join = dask.delayed(functools.partial(_joined, [product.combine for product in products]), name="join")
+    for where, level in groups.values():
+        while len(level) > 1:
+            level = [join(*level[at : at + _FAN_IN]) for at in range(0, len(level), _FAN_IN)]
+        yield where, level[0]
 
 
-class _Job:
-    """Keeps Dask from taking the products apart in search of tasks."""
-
-    def __init__(self, products: Sequence[Product]) -> None:
-        self.products = products
-
-
-def _shares(job: _Job, block: Array, where: Where) -> list[Array]:
+def _shares(products: Sequence[Product], where: Where, block: Array) -> list[Array]:
     with np.errstate(invalid="ignore", over="ignore"):
-        return [product.share(np.asarray(block), where) for product in job.products]
+        return [product.share(np.asarray(block), where) for product in products]
 
 
-def _joined(job: _Job, first: list[Array], *others: list[Array]) -> list[Array]:
+def _joined(combines: list[np.ufunc], first: list[Array], *others: list[Array]) -> list[Array]:
+    totals = [np.array(share) for share in first]
     for other in others:
-        first = [product.combine(*pair) for product, *pair in zip(job.products, first, other, strict=True)]
-    return first
-
-
-def _tree(job: Any, shares: list[Any]) -> Any:
-    while len(shares) > 1:
-        shares = [
-            dask.delayed(_joined)(job, *shares[at : at + _FAN_IN]) for at in range(0, len(shares), _FAN_IN)
-        ]
-    return shares[0]
+        for combine, total, share in zip(combines, totals, other, strict=True):
+            combine(total, share, out=total)
+    return totals
 
 
 def lazy_array(block_at: Callable[[Where], Array], shape: tuple[int, ...]) -> da.Array:

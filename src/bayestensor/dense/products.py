@@ -3,7 +3,9 @@
 A product holds parameters only, so it is cheap to send to the worker that has the block.
 """
 
+import functools
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -31,6 +33,10 @@ class Product:
 
     def share(self, block: Any, where: Where) -> Array:
         raise NotImplementedError
+
+    def add_to(self, total: Array, share: Array, where: Where) -> None:
+        target = total[self.place(where)]
+        self.combine(target, share, out=target)
 
 
 class Norm(Product):
@@ -107,17 +113,10 @@ class Compression(Product):
         return tuple(slice(None) if axis in self.bases else part for axis, part in enumerate(where))
 
     def share(self, block: Any, where: Where) -> Array:
-        xp, axes = blocks.namespace(block), blocks.memory_order(block)
-        total = np.zeros(self.shape(block.shape))
-        for slab in blocks.slabs([block.shape[axis] for axis in axes], blocks.BLOCK_CELLS // 2):
-            parts = tuple(slab[axes.index(axis)] for axis in range(len(axes)))
-            reduced = blocks.floating(xp.permute_dims(block[parts], tuple(axes)))
-            bases = {axes.index(ax): rows[:, where[ax]][:, parts[ax]] for ax, rows in self.bases.items()}
-            # An axis that is cut shorter than its basis grows, so it waits until the others have shrunk.
-            for position in sorted(bases, key=lambda at: (len(bases[at]) >= bases[at].shape[1], at)):
-                reduced = _along(blocks.beside(bases[position], reduced), reduced, position)
-            total[self.place(parts)] += blocks.to_host(reduced).transpose(np.argsort(axes))
-        return total
+        axes = blocks.memory_order(block)
+        bases = [self.bases[axis][:, where[axis]] if axis in self.bases else None for axis in axes]
+        reduced = _compressed(blocks.namespace(block).permute_dims(block, tuple(axes)), bases)
+        return reduced.transpose(np.argsort(axes))
 
 
 @dataclass(frozen=True)
@@ -163,6 +162,34 @@ def _half_on(block: Any, where: Where, cores: Cores, axes: Sequence[int]) -> tup
 
 def _part(half: Array, part: Where, matrix: Any) -> Any:
     return blocks.beside(half[:, *part].reshape(len(half), -1), matrix)
+
+
+def _compressed(array: Any, bases: list[Array | None]) -> Array:
+    """`array` with each axis projected on its basis, a few slices of the first at a time."""
+    first, *others = bases
+    slice_cells = math.prod(array.shape[1:])
+    step = max(1, blocks.tile_cells(array) // slice_cells)
+
+    def slices_from(start: int) -> Array:
+        if slice_cells > blocks.tile_cells(array):
+            return _compressed(array[start, ...], others)[None]
+        part = blocks.floating(array[start : min(start + step, array.shape[0]), ...])
+        for axis, basis in enumerate(others, 1):
+            part = part if basis is None else _along(blocks.beside(basis, part), part, axis)
+        return blocks.to_host(part)
+
+    starts = range(0, array.shape[0], step)
+    if first is None:
+        return np.concatenate([slices_from(start) for start in starts])
+    # Applying the first basis to fewer slices than it has rows would only enlarge them.
+    group = math.ceil(4 * len(first) / step)
+    return functools.reduce(
+        operator.iadd,
+        (
+            _along(first[:, part.start : part.stop], np.concatenate(list(map(slices_from, part))), 0)
+            for part in (starts[at : at + group] for at in range(0, len(starts), group))
+        ),
+    )
 
 
 def _along(matrix: Any, array: Any, axis: int) -> Any:

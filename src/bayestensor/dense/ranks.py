@@ -36,8 +36,9 @@ _TRIAL_SWEEPS = 15
 _DOUBTFUL = (0.6, 1.2)
 # A column of a frame has unit length; its mean, where the data says nothing about it, has none.
 _ALIVE = 0.1
-# Where omitted components show above the noise, about as much again hides below it.
-_UNSEEN = 2.0
+# Where omitted components show above the noise, more hides below it. This factor, set on synthetic trains of
+# nine shapes, takes the one to the whole.
+_UNSEEN = 2.5
 
 
 @dataclass(frozen=True)

@@ -105,8 +105,7 @@ class StoredSource(Source):
         with np.errstate(invalid="ignore", over="ignore"):
             for where, block in self._blocks():
                 for product, total in zip(products, totals, strict=True):
-                    target = total[product.place(where)]
-                    product.combine(target, product.share(block, where), out=target)
+                    product.add_to(total, product.share(block, where), where)
         return totals
 
 
