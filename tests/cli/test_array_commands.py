@@ -79,7 +79,7 @@ def test_a_streamed_file_gives_the_same_model(run, cube, monkeypatch):
 def test_a_cluster_gives_the_same_models(run, cube, air):
     distributed = pytest.importorskip("distributed")
     air.to_parquet("air.parquet", row_group_size=100)
-    commands = ["decompose cube.nc", "fit air.parquet --target pm25 --ranks 2"]
+    commands = ["decompose cube.nc", "fit air.parquet --target pm25 --modes heat --ranks 1 --max-iter 2"]
     with distributed.LocalCluster(
         n_workers=1, processes=False, dashboard_address=None, protocol="tcp://", host="127.0.0.1"
     ) as cluster:

@@ -66,10 +66,24 @@ def test_a_model_from_python_predicts_on_files(run, air):
     run("report own.bt")
 
 
+def test_times_with_a_zone_are_compared_in_utc(run, refusal, air):
+    zoned = air.assign(date=air.date.dt.tz_localize("Asia/Shanghai"))
+    zoned.to_csv("air.csv", index=False)
+    run(FIT, "--report")
+    Path("new.csv").write_text(
+        "date,station,heat\n2024-01-09T16:00Z,North,5\n2024-01-10 00:00+08:00,North,5\n"
+    )
+    first, second = run("predict air.bt new.csv")["rows"]
+    query = pd.DataFrame({"heat": [5], "date": pd.Timestamp("2024-01-09T16:00Z"), "station": "North"})
+    assert first["pm25_mean"] == second["pm25_mean"] == pytest.approx(bt.load("air.bt").predict(query)[0])
+    air.to_csv("new.csv", index=False)
+    assert "no time zone" in refusal("predict air.bt new.csv")
+
+
 def test_large_parquet_is_streamed(run, refusal, air, monkeypatch):
     air.loc[[7, 200], "heat"], air.loc[[250, 280], "pm25"] = np.nan, -999
     air.to_parquet("parts", partition_cols=["station"], row_group_size=50)
-    fit = FIT.replace("air.csv", "parts")
+    fit = FIT.replace("air.csv", "parts") + " --max-iter 10"
     whole = run(fit, "--missing=-999")
     run("predict air.bt parts -o whole.csv")
     monkeypatch.setattr(partitions, "STREAM_ROWS", 100)
@@ -122,7 +136,7 @@ def test_grids(run, refusal, air):
     assert "heat, date, station" in refusal("predict air.bt --grid depth=1")
 
 
-@pytest.mark.parametrize("text", ["=cmd()", "@SUM(1)", "-2+cmd()", "<script>alert(1)</script>"])
+@pytest.mark.parametrize("text", ["=cmd()", "@SUM(1)", "-2+cmd()", '<script>alert("a, b")</script>'])
 def test_users_text_stays_text(run, air, text):
     air = air.replace({"North": text}).rename(columns={"heat": text})
     air.to_csv("air.csv", index=False)

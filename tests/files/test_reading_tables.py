@@ -198,6 +198,16 @@ def test_a_units_row_is_refused_and_then_remembered(read, tmp_path):
     assert_clean(read_like([tmp_path / "table0.csv"], table.reading, with_target=True))
 
 
+def test_many_kinds_of_stray_word_make_no_labels(read):
+    with pytest.raises(FileError, match="line 22: 'lost'"):
+        read(lines("dose,pm25", *["1,2", "2,3"] * 10, "lost,1", "spilt,1", "?,1"), modes=["dose"])
+
+
+def test_a_header_of_two_lines_loses_no_row(read):
+    table = read('title\n\nx,"pm25\n(ppm)"\n1,2\n3,4\n', target="pm25 (ppm)", modes=["x"])
+    assert (table.frame.x.tolist(), table.where(0)[-6:]) == ([1, 3], "line 5")
+
+
 def test_a_row_of_totals_is_not_a_measurement(read):
     with pytest.raises(FileError, match=r"totals.*--skip-lines 32"):
         read(CSV + "Total,,1011,12\n", modes=["pressure"])
@@ -262,6 +272,7 @@ def test_real_extremes_are_not_codes(read, values):
         ("Jahr,Monat,Tag,Stunde,pm25\n2004,3,13,18,1\n", "Jahr+Monat+Tag+Stunde"),
         ("year,doy,hour,pm25\n2004,73,18,1\n", "year+doy+hour"),
         ("Date;Time;pm25\n13/03/2004;18:00:00;1\n", "date+time"),
+        ("Date;Time;pm25\n13/03/2004;18.00.00;1\n", "date+time"),
         ("DATE,TIME,pm25\n20040313,1800,1\n", "DATE+TIME"),
         ("date,hour,pm25\n2004-03-13,18,1\n", "date+hour"),
         ("a+b,pm25\n2004-03-13T20:00+02:00,1\n", "a+b"),
@@ -291,6 +302,7 @@ def test_new_files_are_read_as_the_first_was(read, tmp_path):
     [
         ("", "is empty"),
         (HEADER, "no rows"),
+        ("1,2.5\n3,4e2\n", "no header"),
         (CSV.replace("pm25", "pm2.5"), r"no column 'pm25' \(did you mean 'pm2.5'\?\)"),
         (lines(f"{HEADER},pm25", *(f"{row},1" for row in ROWS)), "2 columns named 'pm25'"),
         (CLEAN.assign(pm25="").to_csv(index=False), "none of the 30 rows"),

@@ -66,6 +66,9 @@ def run(
                 warnings.warn(
                     "Only Parquet is fitted on a cluster; this table was fitted here.", stacklevel=1
                 )
+        zoned = (mode.name for mode in table.reading.modes if mode.zoned)
+        in_utc = {name: rows.frame[name].dt.tz_localize("UTC") for name in zoned}
+        rows = replace(rows, frame=rows.frame.assign(**in_utc))
         model = getattr(bayestensor, _FORMS[form])(**_named(parameters, chosen, table.reading.modes))
         names = (table.reading.target.name, table.weight)
         test = None

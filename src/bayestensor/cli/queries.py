@@ -26,7 +26,10 @@ def reading_of(model: Any) -> Reading:
     if "reading" in model.notes:
         return Reading.from_notes(model.notes["reading"])
     target = quantity_of(model)[0]
-    modes = [Column(mode.name, [mode.name], _kind(mode, is_array_model(model))) for mode in modes_of(model)]
+    modes = [
+        Column(mode.name, [mode.name], _kind(mode, is_array_model(model)), zoned=mode.is_zoned)
+        for mode in modes_of(model)
+    ]
     return Reading(modes, Column(target, [target], "number"))
 
 
@@ -44,7 +47,7 @@ def as_queries(model: Any, rows: pd.DataFrame) -> tuple[Any, list[str]]:
                 f"Rows with a {mode.name} that the model has not seen, such as {values[unseen].iloc[0]!r}, "
                 "get its general prediction, with wide error bars."
             )
-        columns[mode.key] = values
+        columns[mode.key] = mode.as_query(values)
     frame = pd.DataFrame(columns)
     return frame.to_numpy() if is_array_model(model) else frame, notes
 

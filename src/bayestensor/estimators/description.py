@@ -23,6 +23,16 @@ class Mode:
     values: Array
     """The coordinates of an axis, the categories of a column, or the two ends of a continuous column."""
     is_continuous: bool = False
+    is_zoned: bool = False
+    """Whether its times had a time zone. `values` are then in UTC."""
+
+    def as_query(self, values: Any) -> Any:
+        """Values like its own, as the model's methods take them."""
+        if not self.is_zoned:
+            return values
+        import pandas as pd
+
+        return pd.to_datetime(values, utc=True)
 
     def grid(self, n_points: int) -> Array:
         """Evenly spaced points over a continuous column; all the values of any other mode."""
@@ -50,9 +60,10 @@ def modes_of(model: Any) -> list[Mode]:
         Mode(
             key,
             name := key if isinstance(key, str) else f"x{key}",
-            _with_units(name, units.get(key)),
+            _with_units(name, "UTC" if model.zoned_[key] else units.get(key)),
             np.asarray(model.domains_[key]),
             is_continuous=not isinstance(kernel, Categorical),
+            is_zoned=model.zoned_[key],
         )
         for key, kernel in model.kernels_.items()
     ]

@@ -58,6 +58,8 @@ class Cells:
         found = found or [number for number, own in enumerate(self.names) if folded(own) == folded(name)]
         if len(found) > 1:
             raise FileError(f"{self.source} has {len(found)} columns named {name!r}; rename all but one")
+        if not found and not any(re.search(r"[^\W\deE]", own) for own in self.names):
+            raise FileError(f"{self.source} has no header. Add a first line with the names of its columns")
         if not found:
             close = difflib.get_close_matches(name, self.names, n=1)
             raise FileError(

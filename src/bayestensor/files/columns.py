@@ -1,6 +1,7 @@
 """From the cells of one file to numbers, dates and labels."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +18,13 @@ from bayestensor.files.reading import Column, Kind, TableOptions
 from bayestensor.foundations.typing import Array
 
 _REPEATS_SAMPLE = 10_000
+_RUN = 50
+"""A column's kind is judged from runs of this many cells, spread along it."""
+_LOOKS: dict[Kind, Callable[[pa.Array], Array]] = {
+    "date": dates.look_like_dates,
+    "time": dates.look_like_clocks,
+    "number": numbers.look_like_numbers,
+}
 _DATE_PARTS = {
     "year": r"y(ea)?r?s?|yyyy",
     "month": r"mo(n|nth)?s?",
@@ -50,9 +58,11 @@ class ColumnReader:
         sources = [column.name] if self.cells.has(column.name) else column.sources
         if len(sources) > 1:
             return self._joined_dates(column)
-        return self._each_value_once(sources[0], column) or self._single(sources[0], column)
+        name = sources[0]
+        kind = column.kind or self._kind(name)
+        return self._each_value_once(name, column, kind) or self._single(name, column, kind)
 
-    def _each_value_once(self, name: str, column: Column) -> tuple[Any, Column] | None:
+    def _each_value_once(self, name: str, column: Column, kind: Kind | None) -> tuple[Any, Column] | None:
         """Read the distinct cells of a long column that repeats itself. None leaves it to the plain way."""
         cells = self._cells(name)
         if not is_text(cells) or len(cells) < _REPEATS_SAMPLE or cells.null_count:
@@ -64,15 +74,14 @@ class ColumnReader:
         distinct = replace(self.cells, names=[name], columns=[encoded.dictionary], lines=lines)
         reader = ColumnReader(distinct, self._options, {})
         try:
-            values, column = reader._single(name, column)
+            values, column = reader._single(name, column, kind)
         except FileError:
             # Only the whole table has the right line, and the other columns that may settle a doubt.
             return None
         self.shown |= reader.shown
         return values.take(encoded.indices.to_numpy()), column
 
-    def _single(self, name: str, column: Column) -> tuple[Any, Column]:
-        kind = column.kind or self._kind(name)
+    def _single(self, name: str, column: Column, kind: Kind | None) -> tuple[Any, Column]:
         if kind == "label":
             return parse_labels(self._text(name, NO_LABEL)), replace(column, kind=kind)
         if kind == "date":
@@ -94,7 +103,7 @@ class ColumnReader:
         return pc.if_else(missing, None, text) if missing.true_count else text
 
     def _kind(self, name: str) -> Kind | None:
-        """What most of the column's distinct cells look like. A stray word must not make it a label."""
+        """What most of the column's cells, or of its distinct ones, look like. Stray words make no labels."""
         cells = self._cells(name)
         if cells.null_count == len(cells):
             return None
@@ -102,20 +111,23 @@ class ColumnReader:
             return "number"
         if pa.types.is_dictionary(cells.type):
             return "label"
-        spaced = cells.take(np.arange(0, len(cells), len(cells) // numbers.SAMPLE_ROWS + 1))
-        for sample in (spaced, cells):
-            distinct = pc.unique(as_text(sample)).drop_null()
-            words = NO_VALUE + Codes.of(name, self._options.missing).words
-            distinct = distinct.filter(~flags(pc.is_in(distinct, pa.array(words, distinct.type))))
+        words = NO_VALUE + Codes.of(name, self._options.missing).words
+        step = max(len(cells) // 20, _RUN)
+        runs = pa.concat_arrays([_whole(cells[start : start + _RUN]) for start in range(0, len(cells), step)])
+        for sample in (runs, cells):
+            text = as_text(sample).drop_null()
+            distinct, counts = pc.value_counts(
+                text.filter(~flags(pc.is_in(text, pa.array(words, text.type))))
+            ).flatten()
             if len(distinct):
                 break
         else:
             return None
-        if dates.look_like_dates(distinct).mean() >= 0.5:
-            return "date"
-        if dates.look_like_clocks(distinct).mean() >= 0.5:
-            return "time"
-        return "number" if numbers.look_like_numbers(distinct).mean() >= 0.5 else "label"
+        for kind, looks_like in _LOOKS.items():
+            alike = looks_like(distinct)
+            if max(alike.mean(), np.average(alike, weights=counts)) >= 0.5:
+                return kind
+        return "label"
 
     def _numbers(self, name: str, may_be_labels: bool = False) -> Array:
         cells = self._cells(name)
@@ -224,7 +236,7 @@ class ColumnReader:
     def _day_and_time(self, column: Column) -> tuple[Array, Column]:
         day, time = column.sources
         days, _ = self._dates(day, Column(day, [day], "date"))
-        if self._kind(time) == "time":
+        if self._kind(time) in ("time", "date"):  # 18.30.00 looks like a date
             hours, zoned = self._hours(time)
         else:
             hours, digits = self._bare_hours(time, column.clock_digits)

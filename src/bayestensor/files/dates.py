@@ -21,7 +21,8 @@ _ORDERED_FORMATS = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d 
 _OUTLINES = {"%Y": r"\d{4}", "%b": "[A-Za-z]{3}", "%B": "[A-Za-z]+"}
 _DAY_AND_CLOCK = r"^(?P<day>.*?)(?:[T ]\s*(?P<clock>\d{1,2}:\d\d.*))?$"
 _CLOCK = re.compile(
-    r"(?P<hour>\d+):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:[.,]\d+)?))?\s*(?:(?P<half>[ap])\.?m\.?)?\s*"
+    r"(?P<hour>\d+)(?::|\.(?=\d\d\.))(?P<minute>[0-5]\d)(?:[:.](?P<second>[0-5]\d(?:[.,]\d+)?))?\s*"
+    r"(?:(?P<half>[ap])\.?m\.?)?\s*"
     r"(?P<zone>z|utc|gmt|(?P<sign>[-+])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?",
     re.IGNORECASE,
 )

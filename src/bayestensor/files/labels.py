@@ -47,8 +47,9 @@ def match_known(labels: pd.Series, known: Sequence[Any], verbatim: bool) -> pd.S
     exact = {_tidy(str(category)): category for category in known}
     gists = pd.Series([_gist(spelling) for spelling in exact], dtype=object)
     alike = {} if verbatim else {gists[at]: known[at] for at in gists.drop_duplicates(keep=False).index}
-    meaning = {label: exact.get(label, alike.get(_gist(label), label)) for label in labels.cat.categories}
-    return labels.astype(object).map(meaning).astype(object)
+    spellings = map(_tidy, map(str, labels.cat.categories))
+    meanings = np.fromiter((exact.get(text, alike.get(_gist(text), text)) for text in spellings), object)
+    return pd.Series(meanings[labels.cat.codes], labels.index, dtype=object)
 
 
 def _tidy(label: str) -> str:

@@ -32,6 +32,8 @@ def read_parquet(path: Path) -> Cells:
 
 
 def cells_of(table: pa.Table, source: str, first_row: int = 1) -> Cells:
+    # pandas saves a row index that has no name as a column.
+    table = table.drop_columns([name for name in table.column_names if name.startswith("__index_level_")])
     return Cells(
         source, table.column_names, table.columns, first_row + np.arange(table.num_rows), line_word="row"
     )

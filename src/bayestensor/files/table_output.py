@@ -63,15 +63,20 @@ def write_csv(frames: Iterable[pd.DataFrame], file: BinaryIO, delimiter: str = "
                 pd.DataFrame(columns=names).to_csv(sep=delimiter, index=False, lineterminator="\n").encode()
             )
         columns = [_defused(column) if is_text(column) else _plain_dates(column) for column in table.columns]
+        rows = pa.table(columns, names)
         # Arrow quotes all text or none, and some readers take a number in quotes for text.
-        special = (
-            pc.match_substring_regex(cells, f'["\r\n{delimiter}]') for cells in filter(is_text, columns)
-        )
-        quoting = "needed" if any(pc.any(found).as_py() for found in special) else "none"
-        options = pyarrow.csv.WriteOptions(include_header=False, delimiter=delimiter, quoting_style=quoting)
-        text = pa.BufferOutputStream()
-        pyarrow.csv.write_csv(pa.table(columns, names), text, options)
-        file.write(text.getvalue())
+        try:
+            text = _csv_rows(rows, delimiter, "none")
+        except pa.ArrowInvalid:
+            text = _csv_rows(rows, delimiter, "needed")
+        file.write(text)
+
+
+def _csv_rows(table: pa.Table, delimiter: str, quoting: str) -> pa.Buffer:
+    text = pa.BufferOutputStream()
+    options = pyarrow.csv.WriteOptions(include_header=False, delimiter=delimiter, quoting_style=quoting)
+    pyarrow.csv.write_csv(table, text, options)
+    return text.getvalue()
 
 
 def _frame(cells: Cells, mark: str | None) -> pd.DataFrame:

@@ -38,7 +38,8 @@ def factors(
         # A function may change from one site to the next, which an even grid would hide.
         points = np.union1d(model.sites_[mode.key], points[:: _LINE_POINTS // 40])
     mean, std = (
-        np.reshape(part, (len(points), -1)) for part in model.factor(mode.key, at=points, return_std=True)
+        np.reshape(part, (len(points), -1))
+        for part in model.factor(mode.key, at=mode.as_query(points), return_std=True)
     )
     reach = ndtri(0.5 + level / 2) * std
     ax = one_panel(ax)
@@ -94,7 +95,7 @@ def surface(
     held = {mode.key: _held_at(model, mode, given) for mode in modes if mode is not across and mode is not up}
     xs, ys = _points(across, _MAP_POINTS), _points(up, _MAP_POINTS)
     columns = held | {across.key: np.tile(xs, len(ys)), up.key: np.repeat(ys, len(xs))}
-    queries = pd.DataFrame({mode.key: columns[mode.key] for mode in modes})
+    queries = pd.DataFrame({mode.key: mode.as_query(columns[mode.key]) for mode in modes})
     mean, std = model.predict(queries, return_std=True, include_noise=False)
 
     drawn = panels(axes, 2)
