@@ -116,14 +116,9 @@ def test_a_pure_interaction_does_not_collapse_to_the_mean(kind):
 def test_the_train_puts_interacting_columns_side_by_side():
     rng = np.random.default_rng(0)
     X = rng.integers(12, size=(2000, 5)) / 6 - 1
-    y = (
-        X[:, 0] * X[:, 4]
-        + X[:, 4] * X[:, 1]
-        + X[:, 1] * X[:, 3]
-        + X[:, 3] * X[:, 2]
-        + 0.05 * rng.normal(size=2000)
-    )
-    assert bt.FunctionalTensorTrain().fit(X, y).order_ == (0, 4, 1, 3, 2)
+    y = sum(np.sin(2 * (X[:, i] + X[:, j])) for i, j in [(0, 4), (4, 1), (1, 3), (3, 2)])
+    y += 0.05 * rng.normal(size=2000)
+    assert bt.FunctionalTensorTrain(random_state=0).fit(X, y).order_ == (0, 4, 1, 3, 2)
     assert bt.FunctionalTensorTrain(2, order=[1, 0, 2, 4, 3]).fit(X, y).order_ == (1, 0, 2, 4, 3)
 
 

@@ -70,25 +70,19 @@ class Result(NamedTuple):
 
 def choose(problem: Problem, form: Form, automatic: bool, settings: Settings) -> Chosen:
     """Fit all but the first fold, at the form's ranks or at the best ones."""
-    # Even a fit of rank 1 starts with a few components: among them, one resembles the data.
     n_sites = [len(prior.coordinates) for prior in problem.priors]
-    first = search.first_ranks(form, n_sites, settings.max_rank if automatic else None)
-    table, priors = problem.resolution.first(problem.count)
-    table, count = table.holding_out(0 if problem.count >= _FEWEST_TO_HOLD_OUT else None)
-    fit = resize.started(
-        replace(form, ranks=tuple(map(max, first, form.ranks))),
-        [replace(prior, lengthscale=prior.lengthscale[:1]) for prior in priors],
-        Noise(count, _FIRST_NOISE_PRECISION),
-        table,
-        settings.rng,
-    )
-    search.warm_up(fit, problem.resolution, settings)
-    if not automatic:
+    usual = search.first_ranks(form, n_sites, problem.count, settings.max_rank if automatic else None)
+    fit = _warm_fit(problem, replace(form, ranks=usual) if automatic else form, settings)
+    # A start can fail either way: too few waves for one to resemble the data, or more than the data can support.
+    other = form.ranks if automatic else tuple(map(max, usual, form.ranks))
+    if other != fit.form.ranks and is_flat(fit):
+        fit = _warm_fit(problem, replace(form, ranks=other), settings)
         fit = search.trimmed(fit, form.ranks, settings)
-        for mode, (factor, given) in enumerate(zip(fit.factors, priors, strict=True)):
-            if len(given.lengthscale) > 1:
-                prior = replace(factor.prior, lengthscale=given.lengthscale)
-                fit.factors[mode] = factors.start(prior, factor.mean, factor.second)
+    for mode, (factor, given) in enumerate(zip(fit.factors, problem.priors, strict=True)):
+        if len(given.lengthscale) > 1:
+            prior = replace(factor.prior, lengthscale=given.lengthscale)
+            fit.factors[mode] = replace(factor, prior=prior, divergence=np.inf)
+            fit.history.clear()
     if problem.noise_mode is not None:
         fit.noise = _varying(fit.noise, problem.noise_mode, problem.priors[problem.noise_mode])
         fit.history.clear()
@@ -101,6 +95,15 @@ def choose(problem: Problem, form: Form, automatic: bool, settings: Settings) ->
     search.choose_smoothness(fit)
     settle(fit, settings, _SWEEPS_TO_FORGET)
     return Chosen(fit, limited)
+
+
+def _warm_fit(problem: Problem, form: Form, settings: Settings) -> TableFit:
+    table, priors = problem.resolution.first(problem.count)
+    table, count = table.holding_out(0 if problem.count >= _FEWEST_TO_HOLD_OUT else None)
+    priors = [replace(prior, lengthscale=prior.lengthscale[:1]) for prior in priors]
+    fit = resize.started(form, priors, Noise(count, _FIRST_NOISE_PRECISION), table, settings.rng)
+    search.warm_up(fit, problem.resolution, settings)
+    return fit
 
 
 def finish(fit: TableFit, problem: Problem, settings: Settings) -> Result:

@@ -16,6 +16,7 @@ from bayestensor.foundations.typing import Array
 # Levels have unit variance, so these are relative to the size of a component.
 _VARIANCE_RANGE = (1e-10, 1e4)
 _HARMONICS = 24
+_BAND_EDGES = np.linspace(0, 1, 13)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,9 +106,9 @@ class MaternPrior(ChainPrior):
     def spectrum(self, lengthscale: Array) -> tuple[Array, Array]:
         # The spectral density is Student's t with 2ν degrees of freedom. What is finer than the sites is white.
         n_sites = len(self.coordinates)
-        edges = 0.5 * (2.0 * n_sites) ** np.linspace(0, 1, 13)
+        edges = 0.5 * (2.0 * n_sites) ** _BAND_EDGES
         beyond = 2 * special.stdtr(2 * self.nu, -np.pi * edges[:, None] * lengthscale)
-        counts = np.diff(edges)
+        counts = edges[1:] - edges[:-1]
         return (beyond[:-1] - beyond[1:]) / counts[:, None] + beyond[-1] / n_sites, counts
 
     def lengthscale_range(self) -> tuple[float, float]:

@@ -20,18 +20,23 @@ _BRANCH = 0.2
 
 
 def started(form: Form, priors: list[Prior], noise: Noise, entries: Entries, rng: np.random.Generator) -> Fit:
-    """Constant factors, grown to the form's ranks. The priors have one component."""
+    """A first component that has the main effects, and waves for the others. The priors have one component."""
     parts = []
-    for mode, prior in enumerate(priors):
-        shape, ones = form.shape(form.rank_axes(mode)), np.ones((len(prior.coordinates), 1))
-        parts.append(_widened(factors.start(prior, ones, ones), (1,) * len(shape), shape, rng))
-    fit = Fit(form, parts, _unfitted_core([np.ones(size) for size in form.core_shape]), noise, entries)
-    if fit.core.mean.size == 1:
-        # A single weight has no waves to pick among, so the factors go first, around a product of 1.
-        fit.core = replace(fit.core, mean=np.ones(form.core_shape), intercept=-1.0)
-        update_factors(fit)
-        _take_at_face_value(fit, (1,) * len(form.ranks))
-    return fit
+    for prior in priors:
+        ones = np.ones((len(prior.coordinates), 1))
+        parts.append(factors.start(replace(prior, variance=np.full(1, _spread(form))), ones, ones))
+    single = replace(form, ranks=(1,) * len(form.ranks))
+    # Constant factors tell the core nothing, so they go first: around a product of 1, they add their effects.
+    core = _unfitted_core([np.ones(1) for _ in single.core_shape])
+    fit = Fit(single, parts, replace(core, mean=core.mean + 1, intercept=-1.0), noise, entries)
+    update_factors(fit)
+    fit.factors = [factors.start(part.prior, part.mean, part.mean**2) for part in fit.factors]
+    return grown(fit, form.ranks, rng)
+
+
+def _spread(form: Form) -> float:
+    """How much a new component varies around its level. Over many modes that compounds, so it is less."""
+    return min(1.0, (3 / form.n_modes) ** 2)
 
 
 def grown(fit: Fit, ranks: tuple[int, ...], rng: np.random.Generator) -> Fit:
@@ -39,7 +44,7 @@ def grown(fit: Fit, ranks: tuple[int, ...], rng: np.random.Generator) -> Fit:
     parts = []
     for mode, factor in enumerate(fit.factors):
         axes = form.rank_axes(mode)
-        parts.append(_widened(factor, fit.form.shape(axes), form.shape(axes), rng))
+        parts.append(_widened(factor, fit.form.shape(axes), form.shape(axes), _spread(form), rng))
     scales = [
         np.pad(scale, (0, size - len(scale)), constant_values=scale.min())
         for scale, size in zip(fit.core.scales, form.core_shape, strict=True)
@@ -111,16 +116,20 @@ def _is_old(old: tuple[int, ...], new: tuple[int, ...]) -> Array:
     return (np.indices(new).reshape(len(new), -1).T < old).all(axis=1)
 
 
-def _widened(factor: Factor, old: tuple[int, ...], new: tuple[int, ...], rng: np.random.Generator) -> Factor:
+def _widened(
+    factor: Factor, old: tuple[int, ...], new: tuple[int, ...], spread: float, rng: np.random.Generator
+) -> Factor:
     if old == new:
         return factor
     prior, is_old = factor.prior, _is_old(old, new)
     mean = np.empty((len(factor.mean), len(is_old)))
     mean[:, is_old] = factor.mean
     for column in np.flatnonzero(~is_old):
-        mean[:, column] = _first_guess(factor, [int(i) for i in np.unravel_index(column, new)], old, rng)
+        mean[:, column] = _first_guess(
+            factor, [int(i) for i in np.unravel_index(column, new)], old, spread, rng
+        )
 
-    variance = np.ones(len(is_old))
+    variance = np.full(len(is_old), spread)
     lengthscale = np.full(len(is_old), np.median(prior.lengthscale))
     variance[is_old], lengthscale[is_old] = prior.variance, prior.lengthscale
     prior = replace(prior, variance=variance, lengthscale=lengthscale)
@@ -129,13 +138,15 @@ def _widened(factor: Factor, old: tuple[int, ...], new: tuple[int, ...], rng: np
     return wide
 
 
-def _first_guess(factor: Factor, cell: list[int], old: tuple[int, ...], rng: np.random.Generator) -> Array:
-    wave = factor.prior.wave(max(cell), rng)
+def _first_guess(
+    factor: Factor, cell: list[int], old: tuple[int, ...], spread: float, rng: np.random.Generator
+) -> Array:
+    wave = rng.choice([-1, 1]) * factor.prior.wave(max(cell), rng)
     if len(cell) == 1:
-        return wave
+        return np.sqrt(1 - spread) + np.sqrt(spread) * wave
     # A train has no core to scale new channels down. They branch off faintly, and pass on like the first.
     passes = cell[0] == cell[1] and min(cell) >= max(old)
-    return passes * factor.mean[:, 0] + _BRANCH * rng.choice([-1, 1]) * wave
+    return passes * factor.mean[:, 0] + _BRANCH * wave
 
 
 def _certain_of_new(mean: Array, old_second: Array, is_old: Array) -> Array:

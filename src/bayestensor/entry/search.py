@@ -23,6 +23,7 @@ from bayestensor.entry.resolution import Resolution
 from bayestensor.foundations.typing import Array
 
 _FIRST_RANK = 3
+_READINGS_PER_COMPONENT = 8
 _FEW_SWEEPS = 4
 _UNCOVERING = 0.5
 # A component is put on trial when it returns less than this many times its cost.
@@ -49,12 +50,13 @@ def choose_smoothness(fit: TableFit) -> None:
         fit.factors[mode] = with_best_smoothness(fit.factors[mode])
 
 
-def first_ranks(form: Form, n_sites: list[int], max_rank: int | None) -> tuple[int, ...]:
-    """Where the search starts: the largest equal ranks that are cheap."""
+def first_ranks(form: Form, n_sites: list[int], count: float, max_rank: int | None) -> tuple[int, ...]:
+    """Where the search starts: the largest equal ranks that are cheap, and that so many readings support."""
     for rank in range(min(_FIRST_RANK, max_rank or _FIRST_RANK), 0, -1):
         trial = replace(form, ranks=(rank,) * len(form.ranks))
         trial = replace(form, ranks=trial.useful_ranks(n_sites))
-        if _is_affordable(trial, share=0.25):
+        n_components = sum(map(trial.width, range(trial.n_modes)))
+        if _is_affordable(trial, share=0.25) and n_components * _READINGS_PER_COMPONENT <= count:
             break
     return trial.ranks
 

@@ -25,23 +25,15 @@ _ROWS_PER_PART = 2**20
 
 
 def training_set(X: Any, y: Any, sample_weight: Any, kernels: Any) -> tables.Training:
-    frame, y, sample_weight = tables.split_off_named(_opened(X), y, sample_weight)
-    tables.as_frame(frame._meta_nonempty)
-    for option, value in (("y", y), ("sample_weight", sample_weight)):
-        if value is not None and not (
-            isinstance(value, dd.Series) and value.npartitions == frame.npartitions
-        ):
-            raise TypeError(
-                f"With partitioned X, {option} must be a column's name or a Series partitioned alike."
-            )
-    weights = [None] * frame.npartitions if sample_weight is None else sample_weight.to_delayed()
-    parts = [
-        dask.delayed(tables.checked_rows)(*part)
-        for part in zip(frame.to_delayed(), y.to_delayed(), weights, strict=True)
-    ]
+    frame, target_name = _opened(X), y if isinstance(y, str) else getattr(y, "name", None)
+    # As columns of one frame, they stay row for row with X however Dask fuses its partitions.
+    frame, y = _as_column(frame, y, "y")
+    frame, sample_weight = _as_column(frame, sample_weight, "sample_weight")
+    tables.as_frame(tables.split_off_named(frame._meta_nonempty, y, sample_weight)[0])
+    parts = [dask.delayed(_checked)(part, y, sample_weight) for part in frame.to_delayed()]
     surveys = [dask.delayed(_survey)(part) for part in parts]
     distinct, summaries, n_rows = tree_reduced(_joined, surveys).compute()
-    target = tables.standardiser(y, summaries)
+    target = tables.standardiser(target_name, summaries)
     columns = tables.columns_of(distinct, kernels)
     shared = dask.delayed(partial(tables.entries_of, columns, target), traverse=False)
     table = DaskTable.of(
@@ -61,6 +53,18 @@ def answers(
     meta = pd.DataFrame(columns=labels, index=frame._meta.index, dtype=float)
     results = frame.map_partitions(partial(_answered, function, labels), meta=meta)
     return [results[label] for label in labels]
+
+
+def _as_column(frame: Any, values: Any, option: str) -> tuple[Any, str | None]:
+    if values is None or isinstance(values, str):
+        return frame, values
+    if not isinstance(values, dd.Series):
+        raise TypeError(f"With a partitioned X, {option} must be the name of a column, or a Dask Series.")
+    return frame.assign(**{f"({option})": values}), f"({option})"
+
+
+def _checked(part: pd.DataFrame, y: str, sample_weight: str | None) -> tables.CheckedRows:
+    return tables.checked_rows(*tables.split_off_named(part, y, sample_weight))
 
 
 def _opened(X: Any) -> Any:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 from sklearn.utils.validation import check_array, column_or_1d
 
 from bayestensor.entry.blocks import observed_blocks
@@ -38,7 +39,7 @@ class Training(NamedTuple):
 
 
 def as_frame(X: Any) -> pd.DataFrame:
-    if isinstance(X, Mapping):
+    if isinstance(X, Mapping) and not issparse(X):
         X = pd.DataFrame(X)
     if isinstance(X, pd.DataFrame):
         if X.columns.has_duplicates:
@@ -146,7 +147,7 @@ def position_of(column: Any, names: Sequence[Hashable], option: str) -> int:
 
 def training_set(X: Any, y: Any, sample_weight: Any, kernels: Any) -> Training:
     rows = checked_rows(as_frame(X), y, sample_weight)
-    target = standardiser(y, [target_summary(rows.target, rows.weight)])
+    target = standardiser(getattr(y, "name", None), [target_summary(rows.target, rows.weight)])
     columns = columns_of(dict(rows.frame.items()), kernels)
     index, values, weight = entries_of(columns, target, rows)
     n_sites = [len(column.sites) for column in columns]
@@ -184,15 +185,19 @@ def target_summary(values: Array, weight: Array) -> Array:
     )
 
 
-def standardiser(y: Any, summaries: Sequence[Array]) -> Target:
+def standardiser(name: Any, summaries: Sequence[Array]) -> Target:
     """From the `target_summary` of each part of a table."""
     counts, means, stds = np.array(summaries).T
     if not counts.any():
         raise ValueError("There is nothing to fit: the table has no rows, or all sample weights are zero.")
     count, offset, between = target_summary(means[counts > 0], counts[counts > 0])
     within = np.sqrt(np.average((stds / (stds.max() or 1)) ** 2, weights=counts)) * stds.max()
-    name = y.name if isinstance(getattr(y, "name", None), str) else None
-    return Target(name, float(offset), float(np.hypot(between, within) or abs(offset) or 1.0), float(count))
+    return Target(
+        name if isinstance(name, str) else None,
+        float(offset),
+        float(np.hypot(between, within) or abs(offset) or 1.0),
+        float(count),
+    )
 
 
 def _is_positional(names: Sequence[Hashable]) -> bool:
