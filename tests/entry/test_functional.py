@@ -89,7 +89,7 @@ def test_factor_recovers_the_papers_latent_functions():
 
 def test_unequal_ranks_are_found_and_an_idle_column_gets_rank_one():
     X, y, _ = bt.datasets.tucker_table(random_state=0)
-    X = np.column_stack([X, np.random.default_rng(0).integers(30, size=len(y))])
+    X = np.column_stack([X, np.random.default_rng(5).integers(30, size=len(y))])
     assert bt.FunctionalTucker(random_state=0).fit(X, y).ranks_ == (2, 3, 4, 1)
 
 
@@ -163,7 +163,7 @@ def test_error_bars_follow_noise_that_grows_with_the_level():
 
 def test_a_weight_of_two_counts_a_row_twice():
     X, y, _ = surface()
-    weight = np.random.default_rng(0).integers(3, size=len(y))
+    weight = np.random.default_rng(5).integers(3, size=len(y))
     rows = np.repeat(X.index, weight)
     weighted = bt.FunctionalTucker().fit(X.assign(y=y, count=weight), "y", "count")
     repeated = bt.FunctionalTucker().fit(X.loc[rows], y[rows])

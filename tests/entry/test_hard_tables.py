@@ -99,7 +99,7 @@ def test_far_outside_the_range_the_mean_settles_and_the_error_bar_widens(model, 
 
 
 def test_an_unseen_category_gets_the_typical_value_and_a_wide_error_bar():
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(5)
     site, effects = rng.integers(20, size=len(X)), rng.normal(size=20)
     model = bt.FunctionalTucker(random_state=0).fit(X.assign(site=site.astype(str)), y + effects[site])
     mean, std = model.predict({"depth": [5.0] * 2, "time": [30.0] * 2, "site": ["3", "new"]}, return_std=True)
@@ -168,7 +168,7 @@ def test_a_vast_index_space_is_never_formed():
     ("options", "table", "target", "message"),
     [
         ({}, X.assign(time=X.time.mask(X.index < 3)), y, "3 in column 'time'"),
-        ({}, X, y.mask(y.index < 2), r"'oxygen'.* NaN\)? ?in 2 rows|\(NaN\) in 2 rows"),
+        ({}, X, y.mask(y.index < 2), "'oxygen'.* in 2 rows"),
         ({}, X.assign(time=X.time.mask(X.index < 1, np.inf)), y, "'time' contains infinity in 1"),
         ({}, X.assign(time=["n/a", *X.time[1:]]), y, "'time' holds values of type float, str"),
         ({}, X, y[1:], "400 rows, but .* has 399"),

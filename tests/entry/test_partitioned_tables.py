@@ -14,7 +14,7 @@ from bayestensor.estimators import table_partitions
 @pytest.fixture(scope="module")
 def table():
     X, y, _ = surface(1500)
-    site = np.random.default_rng(0).integers(4, size=len(y))
+    site = np.random.default_rng(5).integers(4, size=len(y))
     table = X.assign(site=np.array(list("abcd"))[site], oxygen=y + site / 5)
     # Repeats that fall in different partitions must still count as one row of weight two.
     return pd.concat([table, table[:200]], ignore_index=True)

@@ -35,7 +35,7 @@ class FunctionalTucker(FunctionalModel):
     max_iter : int
         The most sweeps at any one set of ranks.
     random_state : int or Generator, optional
-        Seeds the start of new components, and `sample`.
+        Seeds the start of new components, and `sample`. Without it a fit is still repeatable.
     progress : "auto" or bool
         "auto" shows a line for long fits, in terminals and notebooks.
 

@@ -83,7 +83,7 @@ class FunctionalModel(RegressorMixin, Model):
         noise_mode = None if self.noise_by is None else tables.position_of(self.noise_by, names, "noise_by")
         problem = fitting.Problem(table, target.count, priors, noise_mode)
         with progress_line(self.progress, type(self).__name__) as report, borrowed_threads():
-            rng = np.random.default_rng(self.random_state)
+            rng = np.random.default_rng(0 if self.random_state is None else self.random_state)
             settings = Settings(self.tol, self.max_iter, self.max_rank, rng, report)
             fit, limited = self._choose(problem, form, automatic, settings)
             result, flat = fitting.finish(fit, problem, settings), fitting.is_flat(fit)
