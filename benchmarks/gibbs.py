@@ -48,14 +48,14 @@ def gibbs_cost() -> Rows:
 def gibbs_coverage() -> Rows:
     """Gibbs sampling: 90% intervals of the clean array.
 
-    Mean ± 1.645 standard deviations at 5,000 random cells, over three seeds, with automatic ranks in the
+    Mean ± 1.645 standard deviations at 5,000 random cells, over five seeds, with automatic ranks in the
     given order.
     """
     for name, (shape, ranks) in {"The paper's": PAPER, "2¹⁶ at rank 6": ((2,) * 16, 6)}.items():
         row = {"Array": name}
         for snr_db in (-10, 0, 10, 40):
             covered = []
-            for seed in range(3):
+            for seed in range(5):
                 rng = np.random.default_rng(seed)
                 truth = bt.datasets.random_train(shape, ranks, rng)
                 model = _sampler(order="given").fit(bt.datasets.add_noise(truth, snr_db, rng)[0])

@@ -45,7 +45,7 @@ def test_the_variational_fit_chooses_the_model_and_nearly_agrees(array, model):
 def test_predictions_average_the_draws(model, draws):
     assert_allclose(model.reconstruct(return_std=True), [draws.mean(axis=0), draws.std(axis=0)], atol=1e-13)
     rng = np.random.default_rng(0)
-    cells = rng.integers(SHAPE, size=(40, 4))
+    cells = rng.integers(SHAPE, size=(400, 4))
     values = draws[:, *cells.T]
     assert_allclose(
         model.predict(cells, True, include_noise=False), [values.mean(axis=0), values.std(axis=0)]
@@ -111,6 +111,16 @@ def test_intervals_cover_a_long_chain_of_square_frames():
         mean, std = model.reconstruct(return_std=True)
         covered.append(np.abs(mean - clean) < 1.645 * std)
     assert 0.86 < np.mean(covered) < 0.94
+
+
+def test_intervals_allow_for_components_too_faint_for_a_rank():
+    rng = np.random.default_rng(3)
+    clean = bt.datasets.random_train((2,) * 16, 6, rng).to_array()
+    noisy, _ = bt.datasets.add_noise(clean, -10, rng)
+    model = sampled(noisy, order="given", n_draws=100)
+    mean, std = model.reconstruct(return_std=True)
+    assert model.ranks_ == bt.BayesianTensorTrain(order="given").fit(noisy).ranks_
+    assert 0.86 < np.mean(np.abs(mean - clean) < 1.645 * std) < 0.96
 
 
 @pytest.mark.filterwarnings("error")

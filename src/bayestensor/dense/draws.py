@@ -1,5 +1,6 @@
 """A posterior held as Gibbs draws. Whatever it reports is an average over trains, never over cores."""
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Self
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 _CACHED_NUMBERS = 2**17
 _BLOCK_CELLS = 2**15
+_LARGEST_MERGED = 2**25
 _ROUNDING_SWEEPS = 3
 
 
@@ -29,7 +31,7 @@ class SampledPosterior:
     Parameters
     ----------
     mean : Train
-        The average of the draws, rounded to their ranks.
+        The average of the draws, rounded to the model's ranks.
     cores : list of arrays
         `(draws, r_left, n, r_right)` for each mode in chain order, one chain after another.
     traces : dict of arrays
@@ -40,16 +42,19 @@ class SampledPosterior:
 
     def __init__(self, mean: Train, cores: list[Array], traces: dict[str, Array], unit: float) -> None:
         noise_stds = traces["noise_std"]
-        if [core.shape for core in cores] != [(noise_stds.size, *core.shape) for core in mean.cores]:
+        counts = {len(core) for core in cores}
+        if counts != {noise_stds.size} or Train([core[0] for core in cores], mean.order).shape != mean.shape:
             raise ValueError("The draws do not have the shape of their mean.")
         self.mean, self.cores, self.traces, self.unit = mean, cores, traces, unit
         self.noise_std = float(noise_stds.mean())
 
     @classmethod
-    def of(cls, observations: Observations, order: tuple[int, ...], run: "Run") -> Self:
-        """A run in the data's units."""
+    def of(
+        cls, observations: Observations, order: tuple[int, ...], run: "Run", ranks: tuple[int, ...]
+    ) -> Self:
+        """A run in the data's units, with its mean rounded to `ranks`."""
         cores, unit = [core.reshape(-1, *core.shape[2:]) for core in run.cores], observations.unit
-        *frames, last = _rounded_average(cores)
+        *frames, last = _rounded_average(cores, ranks)
         traces = {
             "noise_std": run.noise_std * observations.cell_unit,
             "singular_values": run.singular_values * unit,
@@ -63,15 +68,23 @@ class SampledPosterior:
 
     def cell_draws(self, indices: Array) -> Iterator[Array]:
         """The values `(draws, cells)` at consecutive blocks of the cells `(n, M)`."""
-        n_draws, widest = len(self.cores[0]), max(self.mean.ranks)
+        cores, columns = list(self.cores), list(indices.T[list(self.mean.order)])
+        # Many cells share their first and their last positions, so those cores are multiplied out once.
+        for at in (0, -2):
+            while len(cores) > 2 and _is_worth_merging(cores[at], cores[at + 1], len(indices)):
+                pair = slice(at, at + 2 or None)
+                columns[pair] = [columns[at] * cores[at + 1].shape[2] + columns[at + 1]]
+                cores[pair] = [_merged(*cores[pair])]
         # With the draws innermost, each product below runs over long contiguous rows.
-        slices = [np.ascontiguousarray(core.transpose(2, 1, 3, 0)) for core in self.cores]
-        step = max(1, _CACHED_NUMBERS // (n_draws * widest**2))
+        slices = [np.ascontiguousarray(core.transpose(2, 1, 3, 0)) for core in cores]
+        step = max(1, _CACHED_NUMBERS // max(core[0].size for core in slices))
         for start in range(0, max(len(indices), 1), step):
-            columns = indices[start : start + step].T[list(self.mean.order)]
-            rows = slices[0].take(columns[0], axis=0)[:, 0]
-            for core, column in zip(slices[1:], columns[1:], strict=True):
-                rows = np.einsum("nad,nabd->nbd", rows, core.take(column, axis=0))
+            first, *others = (
+                core[column[start : start + step]] for core, column in zip(slices, columns, strict=True)
+            )
+            rows = first[:, 0]
+            for matrices in others:
+                rows = np.einsum("nad,nabd->nbd", rows, matrices)
             yield rows[:, 0].T
 
     def cell_moments(self, indices: Array) -> tuple[Array, Array]:
@@ -119,17 +132,25 @@ class SampledPosterior:
         return [*cores, last / self.unit]
 
 
+def _is_worth_merging(first: Array, second: Array, n_cells: int) -> bool:
+    size = first.shape[2] * second.shape[2]
+    return 2 * size < n_cells and size * first[:, :, 0, 0].size * second.shape[3] <= _LARGEST_MERGED
+
+
+def _merged(first: Array, second: Array) -> Array:
+    """Two neighbouring cores of every draw as one."""
+    count, left, _, rank = first.shape
+    product = first.reshape(count, -1, rank) @ second.reshape(count, rank, -1)
+    return product.reshape(count, left, -1, second.shape[3])
+
+
 def _halves(cores: Cores, cut: int, batch: int) -> Iterator[tuple[Array, Array]]:
     """Batches of draws multiplied out on each side of the cut: `(batch, rows, r)`, `(batch, r, columns)`."""
     for start in range(0, len(cores[0]), batch):
         chosen = [core[start : start + batch] for core in cores]
-        count = len(chosen[0])
-        left = right = np.ones((count, 1, 1))
-        for core in chosen[:cut]:
-            left = (left @ core.reshape(count, core.shape[1], -1)).reshape(count, -1, core.shape[3])
-        for core in reversed(chosen[cut:]):
-            right = (core.reshape(count, -1, core.shape[3]) @ right).reshape(count, core.shape[1], -1)
-        yield left, right
+        left = functools.reduce(_merged, chosen[:cut])
+        right = functools.reduce(lambda after, core: _merged(core, after), reversed(chosen[cut:]))
+        yield left[:, 0], right[..., 0]
 
 
 def _block_std(cores: Cores) -> Array:
@@ -149,29 +170,27 @@ def _block_std(cores: Cores) -> Array:
     return np.sqrt(np.maximum(squares / n_draws - (sums / n_draws) ** 2, 0.0)).reshape(shape)
 
 
-def _rounded_average(draws: Cores) -> list[Array]:
-    """The train of the draws' ranks that is nearest to their average, by alternating least squares.
+def _rounded_average(draws: Cores, ranks: tuple[int, ...]) -> list[Array]:
+    """The train of these ranks that is nearest to the average of the draws, by alternating least squares.
 
     Each pass runs from left to right against orthonormal cores on the right, and then the chain is mirrored.
     """
-    cores = algebra.mirror([core[0] for core in draws])
-    draws = _mirrored(draws)
-    cores, _ = algebra.left_orthogonalize(cores)
+    first = algebra.truncate([core[0] for core in draws], 0.0, ranks)
+    draws, (cores, _) = _mirrored(draws), algebra.left_orthogonalize(algebra.mirror(first))
+    n_draws = len(draws[0])
     for _ in range(_ROUNDING_SWEEPS):
         draws, cores = _mirrored(draws), algebra.mirror(cores)
-        n_draws = len(draws[0])
         ends, overlap = [], np.ones((n_draws, 1, 1))
         for held, core in zip(draws[::-1], cores[::-1], strict=True):
-            ends.append((held.reshape(n_draws, -1, held.shape[3]) @ overlap).reshape(n_draws, len(core), -1))
+            ends.append((held.reshape(n_draws, -1, held.shape[3]) @ overlap).reshape(*held.shape[:2], -1))
             overlap = ends[-1] @ core.reshape(len(core), -1).T
         overlap = np.ones((n_draws, 1, 1))
         for mode, held in enumerate(draws):
-            best = (overlap @ ends.pop()).mean(axis=0).reshape(-1, held.shape[3])
+            best = (overlap @ ends.pop()).mean(axis=0).reshape(-1, cores[mode].shape[2])
             frame = np.linalg.qr(best)[0] if ends else best
-            cores[mode] = frame.reshape(held.shape[1:])
-            overlap = frame.T @ (overlap @ held.reshape(n_draws, held.shape[1], -1)).reshape(
-                n_draws, *frame.shape
-            )
+            cores[mode] = frame.reshape(cores[mode].shape)
+            begun = overlap @ held.reshape(*held.shape[:2], -1)
+            overlap = frame.T @ begun.reshape(n_draws, len(frame), -1)
     return cores
 
 

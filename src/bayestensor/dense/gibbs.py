@@ -14,7 +14,8 @@ import numpy as np
 from scipy.special import log_ndtr, ndtri_exp
 
 from bayestensor.dense.chains import Chain
-from bayestensor.dense.shapes import count_parameters
+from bayestensor.dense.ranks import Settings, fit_given_ranks
+from bayestensor.dense.shapes import count_parameters, degrees_of_freedom, feasible_ranks
 from bayestensor.dense.sweeps import WEIGHT_PRIOR, Fit, cancels, noise_prior
 from bayestensor.foundations.cores import values_at
 from bayestensor.foundations.diagnostics import effective_sample_size, split_r_hat
@@ -28,6 +29,8 @@ GOOD_SAMPLE_SIZE = 400
 _WARM_UP = 20
 _FEWEST_DRAWS, _MOST_DRAWS = 800, 4000
 _WATCHED_CELLS = 8
+# As a share of the posterior variance.
+_NOTABLE_OMISSION = 0.1
 
 
 class State(NamedTuple):
@@ -55,6 +58,17 @@ class Run(NamedTuple):
     """Of the last bond, falling."""
     cells: Array
     """The values of a few cells chosen at random."""
+
+
+def with_room_for_omitted(chain: Chain, fit: Fit, settings: Settings) -> Fit:
+    """The fit to sample around: one rank wider at each bond if it left out faint components that matter.
+
+    Draws at the chosen ranks would know nothing of those, and their intervals would be too narrow.
+    """
+    if fit.omitted < _NOTABLE_OMISSION * degrees_of_freedom(chain.sizes, fit.ranks) * fit.noise_variance:
+        return fit
+    wider = feasible_ranks(chain.sizes, [min(rank + 1, settings.max_rank or rank + 1) for rank in fit.ranks])
+    return fit_given_ranks(chain, wider, settings, fit.cores)
 
 
 def run_chains(

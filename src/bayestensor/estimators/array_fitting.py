@@ -74,10 +74,11 @@ def _fit_complete(array: Any, request: Request) -> Outcome:
     if request.sampling is None:
         posterior = VariationalPosterior.of(observations, order, fit)
     else:
-        from bayestensor.dense.gibbs import run_chains
+        from bayestensor.dense.gibbs import run_chains, with_room_for_omitted
 
-        run = run_chains(choice.chain, fit, *request.sampling, request.settings.report)
-        posterior = SampledPosterior.of(observations, order, run)
+        start = with_room_for_omitted(choice.chain, fit, request.settings)
+        run = run_chains(choice.chain, start, *request.sampling, request.settings.report)
+        posterior = SampledPosterior.of(observations, order, run, fit.ranks)
     candidates = [(order, fit.ranks, fit.elbo) for order, fit in choice.candidates]
     return Outcome(posterior, fit, candidates, observations)
 

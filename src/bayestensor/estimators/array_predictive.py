@@ -11,7 +11,9 @@ from bayestensor.dense.posterior import Posterior
 from bayestensor.foundations.distributions import LOG_TWO_PI
 from bayestensor.foundations.typing import Array
 
-_NEWTON_STEPS = 4
+_MOST_STEPS = 50
+# Newton's method squares the error, so after a step of this many standard deviations eight digits stand.
+_LAST_STEP = 1e-4
 
 
 def moments(posterior: Posterior, cells: Array, *, with_std: bool, include_noise: bool) -> list[Array]:
@@ -68,9 +70,11 @@ def _quantile(means: Array, stds: Array, probability: float) -> Array:
     means, stds = (means - centre) / scale, stds / scale
     spread = np.sqrt(np.mean(means**2 + stds**2, axis=0))
     point = ndtri(probability) * spread
-    for _ in range(_NEWTON_STEPS):
+    for _ in range(_MOST_STEPS):
         scores = (point - means) / stds
         density = np.mean(np.exp(-(scores**2 + LOG_TWO_PI) / 2) / stds, axis=0)
         step = (probability - ndtr(scores).mean(axis=0)) / np.maximum(density, np.finfo(float).tiny)
         point += step.clip(-spread, spread)
+        if (np.abs(step) < _LAST_STEP * spread).all():
+            break
     return centre + scale * point
