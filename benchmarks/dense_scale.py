@@ -37,7 +37,8 @@ def tensor_train_dask() -> Rows:
 def tensor_train_workers() -> Rows:
     """Tensor train: one and two workers.
 
-    A local cluster of single-thread workers holds an array of rank 10 in chunks of 96 MB.
+    A local cluster of single-thread workers holds an array of rank 10 in chunks of 96 MB. The cost model
+    is that of the page on scaling; its constants were set from this table.
     """
     from distributed import Client, LocalCluster, wait
 
@@ -48,14 +49,16 @@ def tensor_train_workers() -> Rows:
             for length in (96, 480):
                 array = _lazy_array((length, 100, 100, 100), (12, 100, 100, 100), 10).persist()
                 wait(array)
-                row = {"Workers": n_workers, "GB": array.nbytes / 1e9}
-                for name, ranks in [("Given ranks", 10), ("Default", "auto")]:
+                for name, ranks in [("given ranks", 10), ("default", "auto")]:
                     seconds, _ = _timed_fit(array, ranks)
-                    row |= {
-                        f"{name} (s)": seconds,
-                        f"{name}, speed-up": alone.setdefault((length, ranks), seconds) / seconds,
+                    yield {
+                        "Workers": n_workers,
+                        "GB": array.nbytes / 1e9,
+                        "Fit": name,
+                        "Seconds": seconds,
+                        "Cost model": _modelled_seconds(array, n_workers, search=ranks == "auto"),
+                        "Speed-up": alone.setdefault((length, ranks), seconds) / seconds,
                     }
-                yield row
 
 
 @table
@@ -86,6 +89,12 @@ def _fit_generated(shape: tuple[int, ...], chunks: tuple[int, ...]) -> dict[str,
         "Passes": sum(cells_read) / array.size,
         "Seconds": time.perf_counter() - start,
     }
+
+
+def _modelled_seconds(array: Any, n_workers: int, *, search: bool) -> float:
+    """The cost model of docs/scaling.md."""
+    passes, rate, serial = (7, 7e9, 0.15) if search else (5, 15e9, 0.0)
+    return passes * (array.nbytes / (n_workers * rate) + array.npartitions * 1.5e-3 + 0.05) + serial
 
 
 def _timed_fit(array: Any, ranks: Any) -> tuple[float, bt.BayesianTensorTrain]:

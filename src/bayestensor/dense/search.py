@@ -1,6 +1,7 @@
 """Choosing the chain order and the ranks, and fitting the model that was chosen."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -30,6 +31,8 @@ _ORDERS_FITTED = 3
 _OUT_OF_REACH = 2.0
 _OUT_OF_REACH_RANK = 24
 _SEARCH_RANK = 64
+# What a bond needs beyond given ranks is lost, which is worse than any number of parameters.
+_PRICE_OF_EXCESS = 1e3
 # Two orders tie if their ELBOs differ by less than this fraction of the model's complexity.
 _NEAR_TIE = 0.05
 _LARGEST_SEARCHED_TRAIN = 2**16
@@ -99,9 +102,15 @@ def _search(
     """Let the spectra propose a few orders, and the ELBO on the copy decide among them."""
     settings.report("comparing the spectra of the unfoldings")
     bond_ranks = BondRanks(copy.source.array, observations)
+    highest = math.inf if ranks is None else np.max(ranks) + 0.5
+
+    def rank_of(left: frozenset[int]) -> float:
+        rank = bond_ranks(left)
+        return rank + _PRICE_OF_EXCESS * max(0.0, rank - highest)
+
     # The first round finds the noise level, at which the second weighs every bond.
     for _ in range(2):
-        proposals = propose_orders(observations.shape, bond_ranks, _ORDERS_FITTED)
+        proposals = propose_orders(observations.shape, rank_of, _ORDERS_FITTED)
     lost = copy.lost or bond_ranks.noise_variance * (observations.data.size - copy.source.size)
 
     def on_copy(order: Order) -> Chain:
