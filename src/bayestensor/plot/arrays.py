@@ -26,7 +26,7 @@ def reconstruction(
         The data. Without it, only the reconstruction and its error bar are drawn.
     at : dict, optional
         The position along each axis that is held fixed, by axis number or name. The two longest other axes
-        are shown, thinned to at most 250 points each; any further axis is held at its middle.
+        are shown, numeric ones first, thinned to at most 250 points each. Others are held at their middle.
     axes : four Matplotlib axes, or two without `X`, optional
 
     Returns
@@ -73,7 +73,10 @@ def slice_of(model: Any, at: Mapping[Any, int] | None = None) -> dict[int, Any]:
     """The position along every axis but the two that are shown."""
     modes = modes_of(model)
     held = {find_mode(modes, axis).key: position for axis, position in (at or {}).items()}
-    free = sorted((mode for mode in modes if mode.key not in held), key=lambda mode: -len(mode.values))
+    free = sorted(
+        (mode for mode in modes if mode.key not in held),
+        key=lambda mode: (mode.values.dtype.kind in "OSU", -len(mode.values)),
+    )
     if len(free) < 2:
         raise ValueError("`at` must leave two axes to show")
     return held | {mode.key: len(mode.values) // 2 for mode in free[2:]}

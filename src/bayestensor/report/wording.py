@@ -104,6 +104,13 @@ def _coverage(model: Any, assessment: Assessment) -> str:
         verdict = "More than 90% is usual there, since the fit has been drawn towards them."
     else:
         verdict = "That is too few: the error bars are too small for this data."
+    widest = assessment.coverages[assessment.levels.index(0.99)]
+    if assessment.coverage >= 0.9 - _COVERAGE_TOLERANCE and widest < 0.98 - 2 * math.sqrt(
+        0.01 / assessment.n
+    ):
+        verdict += (
+            f" But large errors are more common than the model expects: its 99% intervals hold {widest:.1%}."
+        )
     which = "held-out" if assessment.held_out else "fitted"
     return f"The 90% intervals hold {assessment.coverage:.1%} of the {which} {_items(model)}. {verdict}"
 
