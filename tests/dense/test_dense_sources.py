@@ -20,7 +20,7 @@ from bayestensor.datasets.synthetic import add_noise, random_train
 from bayestensor.dense import blocks, dask_source
 from bayestensor.dense.products import Compression, Distance, Norm, Projection, Sample
 from bayestensor.dense.ranks import SMALL_CELLS
-from bayestensor.dense.sources import Source, StoredSource
+from bayestensor.dense.sources import MissingCells, Source, StoredSource, open_source
 
 ORDER = (1, 3, 0, 2)
 
@@ -136,6 +136,13 @@ def test_a_fit_reads_each_block_at_most_eight_times(array, reference, noise, ran
     lazy = da.from_array(data, chunks=(10, -1, -1, -1)).map_blocks(counted, meta=data[:0])
     bt.BayesianTensorTrain(ranks, order="auto").fit(lazy)
     assert sum(reads) <= 8 * array.size
+
+
+def test_a_mask_inside_chunks_marks_missing_cells():
+    masked = np.ma.masked_equal(np.arange(24).reshape(2, 3, 4), 7)
+    for lazy in (da.from_array(masked, chunks=2, asarray=False), Chunked(masked, (2, 2, 2))):
+        with pytest.raises(MissingCells):
+            open_source(lazy).compute()
 
 
 def test_dask_refusals(array):

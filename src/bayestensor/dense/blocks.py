@@ -55,6 +55,11 @@ def unfoldings(
         yield (tile[cut:], tile[:cut], matrix.T) if flipped else (tile[:cut], tile[cut:], matrix)
 
 
+def loaded(block: Any) -> Array:
+    """A block that was read, as a plain array with NaN in any masked cell."""
+    return np.ma.filled(block.astype(np.float64), np.nan) if np.ma.is_masked(block) else np.asarray(block)
+
+
 def tile_cells(block: Any) -> int:
     """How much to work on at a time: what stays in a processor's cache, or what keeps a device busy."""
     return _CACHED_CELLS if isinstance(block, np.ndarray) else BLOCK_CELLS

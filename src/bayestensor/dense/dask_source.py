@@ -10,7 +10,7 @@ import dask.array as da
 import numpy as np
 from dask.array.core import slices_from_chunks
 
-from bayestensor.dense.blocks import BLOCK_CELLS, Where, slabs
+from bayestensor.dense.blocks import BLOCK_CELLS, Where, loaded, slabs
 from bayestensor.dense.products import Product
 from bayestensor.dense.sources import Source
 from bayestensor.foundations.threads import borrowed_threads
@@ -68,8 +68,9 @@ def _sums_by_place(
 
 
 def _shares(products: Sequence[Product], where: Where, block: Array) -> list[Array]:
+    block = loaded(block)
     with np.errstate(invalid="ignore", over="ignore"):
-        return [product.share(np.asarray(block), where) for product in products]
+        return [product.share(block, where) for product in products]
 
 
 def _joined(combines: list[np.ufunc], first: list[Array], *others: list[Array]) -> list[Array]:

@@ -52,19 +52,8 @@ class Settings:
 
 
 def fit_given_ranks(chain: Chain, ranks: Sequence[int], settings: Settings, start: Cores | None) -> Fit:
-    observations = chain.observations
-    spectral = start is None and settings.rng is None
-    if (
-        spectral
-        and isinstance(chain, ArrayChain)
-        and _is_small(chain)
-        and chain.shape[0] <= LARGEST_CHEAP_GRAM
-    ):
-        cores = split_directly(chain, ranks)
-        residual = observations.energy - float(np.vdot(cores[-1], cores[-1]))
-        used = degrees_of_freedom(chain.sizes, ranks)
-        if not cancels(observations, residual, used):
-            return _finish(chain, start_from(cores, observations.noise_variance(residual, used)), settings)
+    if start is None and settings.rng is None and (direct := _direct_start(chain, ranks)) is not None:
+        return _finish(chain, direct, settings)
     if isinstance(chain, ArrayChain):
         widths = ranks if settings.rng else feasible_ranks(chain.shape, _with_spare(ranks))
         copy = survey(chain, widths, start=start, rng=settings.rng, rank=ranks[chain.cut - 1])
@@ -91,11 +80,23 @@ def fit_best_ranks(chain: Chain, settings: Settings, start: Cores | None) -> Fit
     reading, fit = _best_reading(arena, readings, settings)
     if not keep_all:
         fit = _without_dead(arena, copy, _try_neighbours(arena, copy, reading, fit, caps, settings), settings)
-    capped = _capped(reading, fit, caps)
+    fit = _finish(chain, fit, settings)._replace(capped=_capped(reading, fit, caps))
+    if fit.capped and settings.max_rank is not None:  # As with given ranks, the caller calls the rest noise.
+        return fit
     seen = sum(signals[rank:].sum() for signals, rank in zip(reading.signals, fit.ranks, strict=True))
-    return _finish(chain, fit, settings)._replace(
-        capped=capped, omitted=0.0 if capped else _UNSEEN * float(seen)
-    )
+    return fit._replace(omitted=min(_UNSEEN * float(seen), observations.count * fit.noise_variance))
+
+
+def _direct_start(chain: Chain, ranks: Sequence[int]) -> Fit | None:
+    """The TT-SVD of a small array, if Gram matrices give it cheaply and to well below the noise."""
+    if not (isinstance(chain, ArrayChain) and _is_small(chain) and chain.shape[0] <= LARGEST_CHEAP_GRAM):
+        return None
+    observations, cores = chain.observations, split_directly(chain, ranks)
+    residual = observations.energy - float(np.vdot(cores[-1], cores[-1]))
+    used = degrees_of_freedom(chain.sizes, ranks)
+    if cancels(observations, residual, used):
+        return None
+    return start_from(cores, observations.noise_variance(residual, used))
 
 
 def _without_dead(arena: Chain, copy: TrainChain, fit: Fit, settings: Settings) -> Fit:
@@ -197,7 +198,7 @@ def _doubtful_moves(reading: Reading, ranks: Sequence[int]) -> list[tuple[int, i
 
 
 def _finish(chain: Chain, fit: Fit, settings: Settings) -> Fit:
-    """Sweep on the data itself. The sweeps that came before count towards `max_iter`, but for one."""
+    """Sweep on the data itself, unless the fit has converged there already."""
     if fit.converged and (isinstance(chain, TrainChain) or _is_small(chain)):
         return fit
     fit = fit._replace(history=fit.history[-1:])

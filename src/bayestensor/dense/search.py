@@ -140,8 +140,10 @@ def _compare(
 
     def fitted(order: Order, limit: int, start: Cores | None = None) -> Candidate:
         chain = along(order)
-        limit = min(limit, _SEARCH_RANK, max(rank_caps(chain, settings.max_rank)))
-        return Candidate(order, _fit(chain, rank, replace(settings, max_rank=limit), start))
+        binds = limit < max(rank_caps(chain, settings.max_rank))
+        return Candidate(
+            order, _fit(chain, rank, replace(settings, max_rank=limit) if binds else settings, start)
+        )
 
     reach = _OUT_OF_REACH * proposals[0][0]
     candidates = [fitted(order, _SEARCH_RANK) for size, order in proposals if size <= reach]

@@ -98,7 +98,7 @@ class StoredSource(Source):
 
     def _blocks(self) -> Iterator[tuple[Where, Array]]:
         for where in blocks.slabs(self.shape, blocks.BLOCK_CELLS, getattr(self.array, "chunks", None)):
-            yield where, np.asarray(self.array[where])
+            yield where, blocks.loaded(self.array[where])
 
     def _totals(self, products: Sequence[Product]) -> list[Array]:
         totals = [np.zeros(product.shape(self.shape)) for product in products]
