@@ -103,7 +103,7 @@ def test_groups_and_packing(tmp_path):
         file["deep/t"].attrs.update(_FillValue=-1, scale_factor=0.5, add_offset=10.0)
     encoding = {"t": {"dtype": "int16", "_FillValue": -1, "scale_factor": 0.5, "add_offset": 10.0}}
     xr.DataArray(expected, name="t").to_netcdf(tmp_path / "a.nc", group="deep", encoding=encoding)
-    zarr.open_group(tmp_path / "a.zarr").create_array("deep/t", data=expected)
+    zarr.open_group(tmp_path / "a.zarr").create_array("deep/t", shape=(2, 2, 2), dtype="f8")[...] = expected
     for name in ("a.h5", "a.nc", "a.zarr"):
         np.testing.assert_array_equal(read_array(tmp_path / name, "t").values, expected)
 

@@ -38,7 +38,10 @@ def write_arrays(arrays: dict[str, Any], path: Path) -> None:
         elif suffix(path) == ".zarr":
             _write_zarr(arrays, draft)
         else:
-            _dataset(arrays).to_netcdf(draft, engine="netcdf4")
+            try:
+                _dataset(arrays).to_netcdf(draft, engine="netcdf4")
+            except RuntimeError as error:
+                raise OSError(f"cannot write {path}; is the disk full? ({error})") from error
 
 
 def _is_labelled(array: Any) -> bool:

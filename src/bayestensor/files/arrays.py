@@ -48,7 +48,7 @@ def read_array(
                     f"The dataset marks only {' × '.join(map(str, kept))} cells as included. All were used; "
                     "--included-only fits that part alone."
                 )
-    is_large = stored.size * stored.dtype.itemsize > STREAM_BYTES
+    is_large = stored.size * stored.dtype.itemsize > STREAM_BYTES and stored.native_chunks != stored.shape
     can_stream = find_spec("dask") is not None and stored.size > 0
     streamed = _streamed(stored, codes, path) if can_stream and (stream or is_large) else None
     values, sample = streamed or _whole(stored, codes, path)

@@ -38,7 +38,7 @@ class StoredArray:
 
     @classmethod
     def in_memory(cls, name: str, values: Array, **labels: Any) -> "StoredArray":
-        return cls(name, values.shape, values.dtype, values.__getitem__, **labels)
+        return cls(name, values.shape, values.dtype, values.__getitem__, native_chunks=values.shape, **labels)
 
     @property
     def ndim(self) -> int:
