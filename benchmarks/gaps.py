@@ -150,23 +150,21 @@ def new_slices() -> Rows:
     """New slices: 20% of the sugar samples held out, with 40% of their cells hidden.
 
     Default settings. The errors are on the hidden cells, and the baseline is the mean of the fitted samples.
-    The planted peak is a Gaussian bump of height 40, where the data's largest value is about 400.
+    Gaussian peaks are planted in one sample, and compared with the worst of the others; the data reach 409.
     """
     sugar = _real("sugar")
-    peak = 40 * np.outer(np.exp(-((np.arange(53) - 30) ** 2) / 8), np.exp(-((np.arange(7) - 3) ** 2) / 2))
+    peak = np.outer(np.exp(-((np.arange(53) - 30) ** 2) / 8), np.exp(-((np.arange(7) - 3) ** 2) / 2))
     for seed in SEEDS:
         new, known = np.split(sugar[np.random.default_rng(seed).permutation(len(sugar))], [len(sugar) // 5])
         model, shown = bt.BayesianTensorTrain().fit(known), _hide(new, 0.4, seed)
         hidden = np.isnan(shown) & ~np.isnan(new)
         mean, std = model.transform(shown, return_std=True, include_noise=True)
         baseline = _rms((np.ma.masked_invalid(known).mean(axis=0).filled(0) - new)[hidden])
-        shown[0] += peak
-        planted, *others = model.misfit(shown)
         yield {
             "Split": seed,
             "RMSE": _rms((mean - new)[hidden]),
             "Over the baseline's": _rms((mean - new)[hidden]) / baseline,
             "90% coverage": f"{np.mean((np.abs(mean - new) < 1.645 * std)[hidden]):.1%}",
-            "Misfit with the peak": planted,
-            "Largest other misfit": max(others),
+            "Largest misfit": model.misfit(shown[1:]).max(),
+            **{f"With a peak of {top}": model.misfit(shown[0] + top * peak)[0] for top in (20, 40)},
         }

@@ -1,6 +1,6 @@
 """Figure 2 of Hinrich and Mørup (2019): error and size against the SNR, beside TT-SVD.
 
-Run as `python examples/train_noise.py`, with the `bench` extra installed. It takes a few minutes.
+Run as `python examples/train_noise.py`, with the `bench` extra installed. It takes about a minute.
 """
 
 from functools import partial

@@ -1,6 +1,6 @@
 """Figure 1 of Hinrich and Mørup (2019): the ELBO over all 120 mode orders, at known and unknown ranks.
 
-Run as `python examples/train_orders.py`. It makes 2,160 fits, which takes some minutes.
+Run as `python examples/train_orders.py`. It makes 2,160 fits, in about a minute.
 """
 
 from itertools import permutations

@@ -22,7 +22,8 @@ from bayestensor.foundations.cores import mirror
 from bayestensor.foundations.orders import Order
 from bayestensor.foundations.train import Train
 
-_FIRST_CAP, _DEFAULT_MAX_RANK = 2, 64
+_DEFAULT_MAX_RANK = 64
+_NEARLY_COMPLETE = 0.9
 _MOST_ROUNDS, _MOST_LEAPS = 24, 3
 _ORDERS_TRIED, _MOST_DEFEATS = 3, 2
 # A stand-in is worth making again if the noise variance has fallen to this share of what it was.
@@ -82,7 +83,8 @@ class GapSearch:
             fit = grid.started(data.entries(train.order), train.cores, data.noise)
         self.converged = grid.converge(fit, settings.tol, settings.max_iter, settings.report)
         self.best = Trial.of(fit, train.order, data)
-        self.others = {model: fit.elbo + lead * data.count for model, lead in leads.items()}
+        # A rival that leads in the ELBO was ruled out by the held-out cells, or is the same model respelled.
+        self.others = {model: fit.elbo + lead * data.count for model, lead in leads.items() if lead < 0}
 
     def _search_coarse_then_fine(self, start: Train | None) -> None:
         """Settle the ranks with a floor under the noise first.
@@ -115,7 +117,8 @@ class GapSearch:
     def _grow(self, start: Train | None) -> None:
         data, highest, is_automatic = self.data, self.highest, self.ranks is None
         level = Train([np.ones((1, size, 1)) for size in data.shape]) * data.mean
-        model, cap = (level, _FIRST_CAP) if start is None else (start, 2 * max(start.ranks))
+        first_cap = 4 if data.share > _NEARLY_COMPLETE else 2
+        model, cap = (level, first_cap) if start is None else (start, 2 * max(start.ranks))
         # Until a round has been free to give the model that was asked for, its fit only prepares the next.
         variance, is_settled, self._defeats = math.inf, False, {}
         for _ in range(_MOST_ROUNDS):
