@@ -38,19 +38,24 @@ def unfoldings(
     """Tiles of a block as floating-point matrices, each after its place along the `rows` and `columns` axes.
 
     Both lists are in memory order. A block that is such a matrix already comes whole, unless `small` is set;
-    any other is copied a tile at a time, so that the copy stays in the cache.
+    any other is copied a tile at a time, so that the copy stays in the cache. It lasts until the next.
     """
     xp = namespace(block)
     flipped = bool(rows) and memory_order(block)[-1] == rows[-1]
     outer, inner = (columns, rows) if flipped else (rows, columns)
     block = xp.permute_dims(block, (*outer, *inner))
     cut = len(outer)
-    if xp is np and not small and block.dtype == np.float64 and block.flags.c_contiguous:
-        tiles: Any = [(slice(None),) * block.ndim]
-    else:
-        tiles = _square_tiles(block.shape, cut, tile_cells(block))
+    ready = xp is np and not small and block.dtype == np.float64 and block.flags.c_contiguous
+    tiles = [(slice(None),) * block.ndim] if ready else _square_tiles(block.shape, cut, tile_cells(block))
+    # One buffer serves all tiles, since a Dask worker's allocator would return each to the system.
+    buffer = np.empty(min(block.size, _CACHED_CELLS)) if xp is np and not ready else None
     for tile in tiles:
-        part = floating(block[tile])
+        part = block[tile]
+        if buffer is None:
+            part = floating(part)
+        else:
+            part = buffer[: part.size].reshape(part.shape)
+            part[...] = block[tile]
         matrix = xp.reshape(part, (math.prod(part.shape[:cut]), -1))
         yield (tile[cut:], tile[:cut], matrix.T) if flipped else (tile[:cut], tile[cut:], matrix)
 

@@ -168,10 +168,11 @@ def _compressed(array: Any, bases: list[Array | None]) -> Array:
     """`array` with each axis projected on its basis, a few slices of the first at a time."""
     first, *others = bases
     slice_cells = math.prod(array.shape[1:])
-    step = max(1, blocks.tile_cells(array) // slice_cells)
+    most_cells = max(blocks.tile_cells(array), blocks.BLOCK_CELLS // 8)
+    step = max(1, most_cells // slice_cells)
 
     def slices_from(start: int) -> Array:
-        if slice_cells > blocks.tile_cells(array):
+        if slice_cells > most_cells:
             return _compressed(array[start, ...], others)[None]
         part = blocks.floating(array[start : min(start + step, array.shape[0]), ...])
         for axis, basis in enumerate(others, 1):
