@@ -208,6 +208,12 @@ def test_every_option_reaches_the_same_fit(array, model, options, ranks):
     assert rms(other.reconstruct() - model.reconstruct()) < 0.05 * model.noise_std_
 
 
+def test_the_same_random_state_gives_the_same_fit(array):
+    first, second = (fit(array, init="random") for _ in range(2))
+    assert_array_equal(first.reconstruct(return_std=True), second.reconstruct(return_std=True))
+    assert_array_equal(first.sample(1)[0].to_array(), second.sample(1)[0].to_array())
+
+
 def test_a_known_noise_level_is_kept(array, model):
     assert fit(array, noise_std=1.01 * model.noise_std_).noise_std_ == pytest.approx(1.01 * model.noise_std_)
     compressed = fit(with_gaps(make()[0]), noise_ratio=0.01)
@@ -245,6 +251,7 @@ def test_running_out_of_sweeps_is_reported(array):
         (np.full((3, 4), np.nan), {}, "All cells"),
         (np.ma.masked_all((3, 4)), {}, "All cells"),
         (np.array([[np.nan, 1], [np.inf, 2]]), {}, "infinite"),
+        (np.kron([[[1], [np.nan]], [[np.nan], [1]]], np.ones((5, 4, 3))), {}, "axis 0 and none on axis 1"),
         (with_gaps(np.ones((5, 6))), {"inference": "gibbs"}, "gibbs.*missing cells"),
         (with_gaps(np.ones((150, 20, 150))), {"ranks": 150}, "each slice has its own covariance"),
         (da.full((2**9,) * 3 + (2,), np.nan, chunks=(32, -1, -1, -1)), {"ranks": 1}, "fitted in main memory"),

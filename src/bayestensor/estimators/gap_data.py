@@ -1,8 +1,11 @@
 """An array with gaps as each engine sees it: as entries, or as a complete stand-in."""
 
+import itertools
 import math
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from bayestensor.dense.blocks import slabs
 from bayestensor.dense.chains import ArrayChain
@@ -20,6 +23,9 @@ _RESOLUTION = 1e-12
 _CACHED_CELLS = 2**15
 _HELD_OUT_SHARE = 0.125
 _HELD_OUT_RANGE = (500, 50_000)
+# A group of cells that is cut off from the rest matters from this share on, which needs this many missing.
+_LARGE_GROUP, _LEAST_MISSING = 0.1, 0.375
+_SAMPLED_CELLS = 2**13
 
 
 class GappyObservations(Observations):
@@ -54,6 +60,7 @@ class GappyArray:
         self.observations = GappyObservations(source, self.count, noise_std, noise_ratio)
         self.values = np.ascontiguousarray(source.array, dtype=np.float64)
         self.values /= self.observations.unit
+        _require_connected(self.observed, self.count)
         self._rows, self._columns = _observed_shares(self.observed)
         self.least_variance = self.observations.resolution**2
         self._held_out, self._held_out_values = np.zeros(0, np.intp), np.zeros(0)
@@ -128,6 +135,35 @@ class GappyArray:
         self.values.put(self._held_out, values)
         self.observed.put(self._held_out, is_observed)
         self.count, self._entries = int(np.count_nonzero(self.observed)), {}
+
+
+def _require_connected(observed: Array, count: int) -> None:
+    """Refuse large groups of cells that share no position on two axes.
+
+    One group could be scaled up along one axis and down along the other, so nothing fixes the cells between
+    the groups, and a factorised posterior would not show it. A sample of the cells mostly settles the matter.
+    """
+    if count > (1 - _LEAST_MISSING) * observed.size:
+        return
+    cells = np.flatnonzero(observed)
+    sample = np.unravel_index(np.random.default_rng(0).choice(cells, _SAMPLED_CELLS), observed.shape)
+    for first, second in itertools.combinations(range(observed.ndim), 2):
+        if _are_split(sample[first], sample[second]):
+            every = np.unravel_index(cells, observed.shape)
+            if _are_split(every[first], every[second]):
+                raise ValueError(
+                    f"The observed cells fall into groups that share no position on axis {first} and none on "
+                    f"axis {second}, so nothing determines the cells between them. Fit each group by itself."
+                )
+
+
+def _are_split(rows: Array, columns: Array) -> bool:
+    """Whether these cells of a matrix form two or more large groups that share no row and no column."""
+    n_rows = rows.max() + 1
+    side = n_rows + columns.max() + 1
+    links = sparse.coo_array((np.ones(len(rows)), (rows, n_rows + columns)), shape=(side, side))
+    sizes = np.bincount(connected_components(links, directed=False)[1][rows])
+    return np.count_nonzero(sizes >= max(_LARGE_GROUP * len(rows), 2)) > 1
 
 
 def _observed_shares(observed: Array) -> tuple[Array, Array]:

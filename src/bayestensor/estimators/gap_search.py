@@ -1,31 +1,27 @@
 """An array with missing cells: the dense engine proposes trains, and the entry engine fits and judges them.
 
-A proposal is a dense fit of a complete stand-in, made from the best model so far. Ranks grow over several
-rounds, since a train that starts too wide learns the filling of the gaps and is slow to forget it.
+Ranks grow over several rounds, since a train that starts too wide learns the filling of the gaps and is slow
+to forget it.
 """
 
 import math
-from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from bayestensor.dense.observations import Observations
 from bayestensor.dense.ranks import Settings
 from bayestensor.dense.reorder import reordered
-from bayestensor.dense.search import Ranks, choose
+from bayestensor.dense.search import Ranks
 from bayestensor.dense.shapes import degrees_of_freedom, feasible_ranks, uniform_ranks
 from bayestensor.entry import grid
 from bayestensor.estimators.gap_data import GappyArray
-from bayestensor.estimators.gap_trials import Trial, quick_ranks, require_room, run_trial
-from bayestensor.foundations.cores import mirror
+from bayestensor.estimators.gap_proposals import Proposal, Proposer
+from bayestensor.estimators.gap_trials import Trial, require_room, run_trial, without_dead
 from bayestensor.foundations.orders import Order
 from bayestensor.foundations.train import Train
 
 _DEFAULT_MAX_RANK = 64
 _NEARLY_COMPLETE = 0.9
 _MOST_ROUNDS, _MOST_LEAPS = 24, 3
-_ORDERS_TRIED, _MOST_DEFEATS = 3, 2
 # A stand-in is worth making again if the noise variance has fallen to this share of what it was.
 _CLEANER = 0.9
 # A component is tried for removal if its energy is below this many noise variances for each of its numbers.
@@ -34,14 +30,6 @@ _DOUBTFUL = 8.0
 _SPARSE = 0.25
 # Sums over the observed cells tell a share of the data's variance from zero reliably down to this.
 _COARSE_VARIANCE = 1e-10
-
-
-class Proposal(NamedTuple):
-    train: Train
-    wants_more: bool
-    """Whether the dense engine saw components beyond its cap."""
-    is_cut: bool
-    """Whether its ranks were lowered to keep a sweep quick."""
 
 
 class GapSearch:
@@ -56,8 +44,7 @@ class GapSearch:
         self.capped = False
         self.widening = 1.0  # On the posterior variance, for components too faint to be given a rank.
         self.others: dict[tuple[Order, tuple[int, ...]], float] = {}
-        self._omitted: dict[Order, float] = {}  # In noise variances, as the last stand-in showed it.
-        self._defeats: dict[Order, int] = {}  # In a row, for each order that has had a rival.
+        self._proposer = Proposer(data, ranks, settings)
 
     def run(self, start: Train | None) -> None:
         data, settings = self.data, self.settings
@@ -120,12 +107,13 @@ class GapSearch:
         first_cap = 4 if data.share > _NEARLY_COMPLETE else 2
         model, cap = (level, first_cap) if start is None else (start, 2 * max(start.ranks))
         # Until a round has been free to give the model that was asked for, its fit only prepares the next.
-        variance, is_settled, self._defeats = math.inf, False, {}
+        variance, is_settled = math.inf, False
+        self._proposer.defeats.clear()
         for _ in range(_MOST_ROUNDS):
             cap = min(cap, highest)
             # A search for the order is wasted on the first, crudest stand-in.
             order = self.order or (model.order if model is level and cap < highest else None)
-            proposals = self._proposals(model, order, cap)
+            proposals = self._proposer.under_cap(model, order, cap)
             if is_settled and all(self._is_nothing_new(proposal.train) for proposal in proposals):
                 break
             is_free = (is_automatic or cap == highest) and order == self.order
@@ -136,7 +124,7 @@ class GapSearch:
             self.capped = is_automatic and (proposal.is_cut or (proposal.wants_more and cap == highest))
             is_full = not is_automatic or max(self._best_alive().ranks) == cap
             can_grow = is_full and cap < highest and not (proposal.is_cut or self._is_at_floor())
-            variance, before = 1 / trial.fit.noise.precision, variance
+            variance, before = trial.noise_std**2, variance
             if is_settled and not can_grow and variance > _CLEANER * before:
                 break
             cap += min(cap, max(4, cap // 2))
@@ -146,64 +134,25 @@ class GapSearch:
 
         With few cells, the components that a model lacks count as noise, and hide each other.
         """
-        data, before = self.data, self.best
-        widest = max(self._best_alive().ranks) if self.ranks is None else self.highest
-        stand_in = Observations(data.stand_in(before.train).data, 0.01 * before.fit.noise.precision**-0.5)
-        for order in sorted({before.train.order, self.order or tuple(range(len(data.shape)))}):
-            sizes = data.sizes(order)
-            widths = (quick_ranks(sizes, uniform_ranks(sizes, widest + more)) for more in (3, 2, 1))
-            if ranks := next(
-                (ranks for ranks in widths if degrees_of_freedom(sizes, ranks) < 0.8 * data.count), None
-            ):
-                fit = choose(stand_in, ranks, order, replace(self.settings, max_iter=1)).candidates[0].fit
-                start = Train(fit.cores, order) * stand_in.unit
-                wide = run_trial(data, start, self.settings, first_precision=10 * before.fit.noise.precision)
-                if wide.fit.noise.precision * _CLEANER > before.fit.noise.precision:
-                    self._grow(wide.train)
-                    if self._beats(self.best, before):
-                        return True
-                    self.best = before
+        before = self.best
+        rank = max(self._best_alive().ranks) if self.ranks is None else self.highest
+        for order in sorted({before.train.order, self.order or tuple(range(before.train.ndim))}):
+            if (start := self._proposer.wider(before, order, rank)) is None:
+                continue
+            wide = run_trial(self.data, start, self.settings, first_precision=10 / before.noise_std**2)
+            if wide.noise_std**2 < _CLEANER * before.noise_std**2:
+                self._grow(wide.train)
+                if self._beats(self.best, before):
+                    return True
+                self.best = before
         return False
-
-    def _proposals(self, model: Train, order: Order | None, cap: int) -> list[Proposal]:
-        """Trains of ranks up to `cap`, in the orders that the dense engine cannot tell far apart."""
-        ranks = self.ranks
-        if isinstance(ranks, tuple) and order is not None and cap < max(ranks):
-            ranks = feasible_ranks(self.data.sizes(order), [min(rank, cap) for rank in ranks])
-        elif ranks is not None and cap < np.max(ranks):
-            ranks = cap
-        stand_in = self.data.stand_in(model)
-        candidates = choose(
-            stand_in, ranks, order, replace(self.settings, max_rank=cap, tol=1.0, max_iter=3)
-        ).candidates
-        leader = candidates[0].fit
-        proposals: dict[Order, Proposal] = {}
-        for found, fit in candidates:
-            train = Train(fit.cores, found) * stand_in.unit
-            if ranks is None:
-                train = _alive(train, stand_in.unit * math.sqrt(fit.noise_variance))
-            if order is None and not isinstance(ranks, tuple) and found[0] > found[-1]:
-                train = Train(mirror(train.cores), found[::-1])
-            self._omitted[train.order] = fit.omitted / fit.noise_variance
-            is_near = leader.elbo - fit.elbo <= abs(leader.complexity) and len(proposals) < _ORDERS_TRIED
-            if train.order not in proposals and (is_near or self._defeats.get(train.order) == 0):
-                is_limited = ranks is None and self.settings.max_rank is None
-                quick = quick_ranks(self.data.sizes(train.order), train.ranks) if is_limited else train.ranks
-                is_cut = quick != train.ranks
-                proposals[train.order] = Proposal(
-                    train.round(0.0, quick) if is_cut else train, fit.capped, is_cut
-                )
-        hopeful = [proposals[order] for order in proposals if self._defeats.get(order, 0) < _MOST_DEFEATS]
-        return hopeful or list(proposals.values())[:1]
 
     def _winner(self, proposals: list[Proposal], are_candidates: bool) -> tuple[Proposal, Trial]:
         winner, best = proposals[0], self._trial(proposals[0].train, are_candidates)
         for proposal in proposals[1:]:
             if self._beats(trial := self._trial(proposal.train, are_candidates), best):
                 winner, best = proposal, trial
-        if len(proposals) > 1:
-            for order in (proposal.train.order for proposal in proposals):
-                self._defeats[order] = 0 if order == best.train.order else self._defeats.get(order, 0) + 1
+        self._proposer.record(proposals, best.train.order)
         return winner, best
 
     def _is_nothing_new(self, proposal: Train) -> bool:
@@ -222,21 +171,19 @@ class GapSearch:
             self.best = self._trial(alive)
         has_faint = False
         for bond in range(len(train.ranks)):
-            while (smaller := self._without_doubtful(bond)) and self._beats(
-                trial := self._trial(smaller), self.best
-            ):
+            while (smaller := self._without_doubtful(bond)) is not None:
+                if not self._beats(trial := self._trial(smaller), self.best):
+                    has_faint = True
+                    break
                 self.best = trial
-            has_faint |= smaller is not None
         self.capped &= max(self.best.train.ranks) == max(train.ranks)
         # Uneven gaps also leave traces in a stand-in's spectra, which count only beside a faint component.
-        self.widening += (
-            has_faint
-            * self._omitted.get(train.order, 0.0)
-            / degrees_of_freedom(self.data.sizes(train.order), self.best.train.ranks)
-        )
+        if has_faint:
+            directions = degrees_of_freedom(self.data.sizes(train.order), self.best.train.ranks)
+            self.widening = 1 + self._proposer.omitted.get(train.order, 0.0) / directions
 
     def _best_alive(self) -> Train:
-        return _alive(self.best.train, (self.data.share * self.best.fit.noise.precision) ** -0.5)
+        return without_dead(self.best.train, self.best.noise_std / math.sqrt(self.data.share))
 
     def _without_doubtful(self, bond: int) -> Train | None:
         train, fit, _ = self.best
@@ -254,10 +201,3 @@ class GapSearch:
             model = (start.order, start.ranks)
             self.others[model] = max(trial.fit.elbo, self.others.get(model, -math.inf))
         return trial
-
-
-def _alive(train: Train, noise: float) -> Train:
-    """Without the components that are smaller than the `noise` on a single coefficient."""
-    ranks = train.round(noise * math.sqrt(len(train.ranks)) / max(train.norm(), noise / 2)).ranks
-    ranks = feasible_ranks([core.shape[1] for core in train.cores], ranks)
-    return train if ranks == train.ranks else train.round(0.0, ranks)

@@ -39,6 +39,10 @@ class Trial(NamedTuple):
         train = Train(grid.mean_cores(fit), order)
         return cls(train, fit, data.held_out_errors(train))
 
+    @property
+    def noise_std(self) -> float:
+        return self.fit.noise.precision**-0.5
+
     def beats(self, other: "Trial", least_variance: float) -> bool:
         if len(gains := other.held_out_errors - self.held_out_errors):
             least = _CLEAR_DIFFERENCE * other.held_out_errors.mean() + least_variance
@@ -65,6 +69,13 @@ def run_trial(
     tol = max(settings.tol, _TRIAL_TOL, rough * _ROUGH_GAIN * data.count / start.n_parameters)
     grid.converge(fit, tol, min(settings.max_iter, _TRIAL_SWEEPS), settings.report)
     return Trial.of(fit, start.order, data)
+
+
+def without_dead(train: Train, noise: float) -> Train:
+    """Without the components that are smaller than the `noise` on a single coefficient."""
+    ranks = train.round(noise * math.sqrt(len(train.ranks)) / max(train.norm(), noise / 2)).ranks
+    ranks = feasible_ranks([core.shape[1] for core in train.cores], ranks)
+    return train if ranks == train.ranks else train.round(0.0, ranks)
 
 
 def quick_ranks(sizes: Sequence[int], ranks: tuple[int, ...]) -> tuple[int, ...]:

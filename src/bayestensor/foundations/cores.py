@@ -85,11 +85,11 @@ def multiply(first: Cores, second: Cores) -> list[Array]:
     """The element-wise product of two trains. Its ranks are the products of theirs."""
     product = []
     for a, b in zip(first, second, strict=True):
+        (left, size, right), (other_left, _, other_right) = a.shape, b.shape
         # Spreading the small factors first gives the large product a long inner loop.
-        size, right = b.shape[1:]
-        spread_a = a.repeat(right, axis=2).reshape(len(a), 1, -1)
-        spread_b = b.repeat(a.shape[2], axis=1).reshape(len(b), -1)
-        product.append((spread_a * spread_b).reshape(len(a) * len(b), size, -1))
+        spread_a = a.reshape(left, 1, -1).repeat(other_right, 2)
+        spread_b = b.repeat(right, 1).reshape(other_left, -1)
+        product.append((spread_a * spread_b).reshape(left * other_left, size, -1))
     return product
 
 
@@ -105,8 +105,9 @@ def dot(first: Cores, second: Cores) -> float:
 
 def norm(cores: Cores) -> float:
     """The Frobenius norm. Unlike `√dot`, it stays accurate for the difference of two close trains."""
-    factors, exponent = _right_factors(cores)
-    return float(np.ldexp(abs(factors[0][0, 0]), exponent))
+    factors, exponent = _right_factors(cores[1:])
+    first, shift = _rescaled(cores[0][0] @ factors[0] if factors else cores[0])
+    return float(np.ldexp(math.sqrt(np.vdot(first, first)), exponent + shift))
 
 
 def contract(cores: Cores, weights: Mapping[int, Array]) -> list[Array] | float:
@@ -213,7 +214,7 @@ def _right_factors(cores: Cores) -> tuple[list[Array], int]:
     """
     factors, factor, exponent = [], np.ones((1, 1)), 0
     for core in reversed(cores):
-        wide = (core.reshape(-1, core.shape[2]) @ factor).reshape(core.shape[0], -1)
+        wide = (core.reshape(-1, core.shape[2]).dot(factor) if factors else core).reshape(len(core), -1)
         factor, shift = _rescaled(_triangle(wide.T).T)
         factors.append(factor)
         exponent += shift

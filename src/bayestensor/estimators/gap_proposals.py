@@ -1,0 +1,89 @@
+"""Starting trains for an array with gaps: dense fits of a complete stand-in, made from the best model so far."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bayestensor.dense.observations import Observations
+from bayestensor.dense.ranks import Settings
+from bayestensor.dense.search import Ranks, choose
+from bayestensor.dense.shapes import degrees_of_freedom, feasible_ranks, uniform_ranks
+from bayestensor.estimators.gap_data import GappyArray
+from bayestensor.estimators.gap_trials import Trial, quick_ranks, without_dead
+from bayestensor.foundations.cores import mirror
+from bayestensor.foundations.orders import Order
+from bayestensor.foundations.train import Train
+
+_ORDERS_TRIED, _MOST_DEFEATS = 3, 2
+# A wide start has at most this many parameters for each observed cell.
+_MOST_FREEDOM = 0.8
+
+
+class Proposal(NamedTuple):
+    train: Train
+    wants_more: bool
+    """Whether the dense engine saw components beyond its cap."""
+    is_cut: bool
+    """Whether its ranks were lowered to keep a sweep quick."""
+
+
+class Proposer:
+    """Proposes in rounds, and stops offering an order that keeps losing."""
+
+    def __init__(self, data: GappyArray, ranks: Ranks, settings: Settings) -> None:
+        self.data, self.ranks, self.settings = data, ranks, settings
+        self.omitted: dict[Order, float] = {}
+        """The energy too faint for a rank, in noise variances, as the last stand-in showed it."""
+        self.defeats: dict[Order, int] = {}
+        """In a row, for each order that has had a rival."""
+
+    def under_cap(self, model: Train, order: Order | None, cap: int) -> list[Proposal]:
+        """Trains of ranks up to `cap`: in the orders that the dense engine ranks closely, and the last winner's."""
+        stand_in, ranks = self.data.stand_in(model), self._capped_ranks(order, cap)
+        rough = replace(self.settings, max_rank=cap, tol=1.0, max_iter=3)
+        candidates = choose(stand_in, ranks, order, rough).candidates
+        leader = candidates[0].fit
+        proposals: dict[Order, Proposal] = {}
+        for found, fit in candidates:
+            train = Train(fit.cores, found) * stand_in.unit
+            if ranks is None:
+                train = without_dead(train, stand_in.unit * math.sqrt(fit.noise_variance))
+            if order is None and not isinstance(ranks, tuple) and found[0] > found[-1]:
+                train = Train(mirror(train.cores), found[::-1])
+            self.omitted[train.order] = fit.omitted / fit.noise_variance
+            is_near = leader.elbo - fit.elbo <= abs(leader.complexity) and len(proposals) < _ORDERS_TRIED
+            if train.order not in proposals and (is_near or self.defeats.get(train.order) == 0):
+                proposals[train.order] = self._kept_quick(train, fit.capped)
+        hopeful = [proposals[order] for order in proposals if self.defeats.get(order, 0) < _MOST_DEFEATS]
+        return hopeful or list(proposals.values())[:1]
+
+    def record(self, proposals: list[Proposal], winner: Order) -> None:
+        if len(proposals) > 1:
+            for order in (proposal.train.order for proposal in proposals):
+                self.defeats[order] = 0 if order == winner else self.defeats.get(order, 0) + 1
+
+    def wider(self, best: Trial, order: Order, rank: int) -> Train | None:
+        """A train a few ranks above `rank` with nothing shrunk away, if the observed cells can determine one."""
+        sizes = self.data.sizes(order)
+        for more in (3, 2, 1):
+            ranks = quick_ranks(sizes, uniform_ranks(sizes, rank + more))
+            if degrees_of_freedom(sizes, ranks) < _MOST_FREEDOM * self.data.count:
+                nearly_clean = Observations(self.data.stand_in(best.train).data, 0.01 * best.noise_std)
+                _, fit = choose(nearly_clean, ranks, order, replace(self.settings, max_iter=1)).candidates[0]
+                return Train(fit.cores, order) * nearly_clean.unit
+        return None
+
+    def _capped_ranks(self, order: Order | None, cap: int) -> Ranks:
+        if self.ranks is None or cap >= np.max(self.ranks):
+            return self.ranks
+        if order is None or isinstance(self.ranks, int):
+            return cap
+        return feasible_ranks(self.data.sizes(order), [min(rank, cap) for rank in self.ranks])
+
+    def _kept_quick(self, train: Train, wants_more: bool) -> Proposal:
+        quick = quick_ranks(self.data.sizes(train.order), train.ranks)
+        if self.ranks is None and self.settings.max_rank is None and quick != train.ranks:
+            return Proposal(train.round(0.0, quick), wants_more, is_cut=True)
+        return Proposal(train, wants_more, is_cut=False)
