@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
-from bayestensor.entry import resize
+from bayestensor.entry import growth
 from bayestensor.entry.ascent import Settings, ascent
 from bayestensor.entry.blocks import N_FOLDS, observed_blocks
 from bayestensor.entry.entries import MemoryTable
@@ -104,7 +104,7 @@ def factor_divergence(factor):
 @pytest.mark.parametrize("n_sweeps", [3, 5], ids=["gaussian", "wild"])
 def test_elbo_equals_a_naive_recomputation(form, n_sweeps):
     table, count, priors = tiny_problem(form.n_modes, 0, n_rows=150, tails=1.5)
-    fit = resize.started(form, priors, Noise(count, 10.0), table, np.random.default_rng(0))
+    fit = growth.started(form, priors, Noise(count, 10.0), table, np.random.default_rng(0))
     for _ in range(n_sweeps):
         sweep(fit)
     (block,), core, share = fit.entries.blocks, fit.core, fit.noise.wild_share

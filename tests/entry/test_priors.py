@@ -6,6 +6,7 @@ from scipy import special
 
 from bayestensor.entry import factor
 from bayestensor.entry.priors import CategoricalPrior, MaternPrior, PeriodicPrior
+from bayestensor.entry.smoothness import with_best_smoothness
 from bayestensor.foundations.smoother import Sites
 
 VARIANCE, LENGTHSCALE = np.array([0.7, 2.0]), np.array([0.08, 0.5])
@@ -85,6 +86,6 @@ def test_each_component_learns_its_own_length_scale_and_the_column_its_smoothnes
     sites = Sites(np.tile([2500.0, 0, 2500], (800, 1)), 2500 * readings)
     fitted = factor.start(MaternPrior(coordinates, np.ones(2), np.full(2, 0.1)), readings, sites.precision)
     for step in range(30):
-        fitted = factor.with_best_smoothness(fitted) if step in (10, 20) else fitted.updated(sites)
+        fitted = with_best_smoothness(fitted, 800) if step in (10, 20) else fitted.updated(sites)
     assert fitted.prior.nu == nu
     assert np.abs(np.log(fitted.prior.lengthscale / truth)).max() < np.log(2)

@@ -77,16 +77,16 @@ def _binned(moments: Moments, noise_variance: float, relative_noise: Array | Non
     return (np.stack([np.bincount(bins, weight * term, np.prod(_BINS)).reshape(_BINS) for term in terms]),)
 
 
-def calibrated(sums: Array, own_noise: float, n_readings: float) -> Calibration:
-    """From `held_out_sums` and the fit's own noise variance."""
+def calibrated(sums: Array, own_noise: float, least_noise: float, n_readings: float) -> Calibration:
+    """From `held_out_sums` and the fit's own noise variance, of all readings and of the tame ones."""
     groups = _groups(sums.sum(axis=-1), own_noise)
     level_range = np.quantile(groups.level, [0.01, 0.99], weights=groups.rows, method="inverted_cdf")
     checked = float(np.quantile(groups.signal, 0.98, weights=groups.rows, method="inverted_cdf"))
     powers = level_powers(groups.level, level_range)
-    trend, (noise, widening) = np.zeros(3), _variances(groups, own_noise, checked)
+    trend, (noise, widening) = np.zeros(3), _variances(groups, least_noise, checked)
     for _ in range(2):
         trend = _trend(groups, powers, widened(groups.signal, widening, checked) + noise * groups.noise)
-        noise, widening = _variances(groups.over(np.exp(powers @ trend)), own_noise, checked)
+        noise, widening = _variances(groups.over(np.exp(powers @ trend)), least_noise, checked)
 
     fine = _groups(sums, own_noise)
     fine, signal = (
@@ -117,16 +117,16 @@ def _dispersion(groups: _Groups, variances: Array) -> float:
     return max((float(np.min(kurtosis)) - 1) / 2, 1.0)
 
 
-def _variances(groups: _Groups, own_noise: float, checked: float) -> tuple[float, float]:
+def _variances(groups: _Groups, least_noise: float, checked: float) -> tuple[float, float]:
     """The posterior means of the noise variance and the widening. Neither lowers the model's own."""
-    signal, noise = widened(groups.signal, _WIDENINGS, checked), np.full_like(_WIDENINGS, own_noise)
+    signal, noise = widened(groups.signal, _WIDENINGS, checked), np.full_like(_WIDENINGS, least_noise)
     for _ in range(_ITERATIONS):
         variances = signal + noise * groups.noise
         pull = groups.rows * groups.noise / variances
         noise *= (pull * groups.squared_error / variances).sum(axis=1, keepdims=True) / pull.sum(axis=1)[
             :, None
         ]
-        noise = np.maximum(noise, own_noise)
+        noise = np.maximum(noise, least_noise)
     variances = signal + noise * groups.noise
     scores = log_gaussian(groups.squared_error, variances) @ groups.rows / _dispersion(groups, variances)
     chances = special.softmax(scores - 0.5 * (np.log(_WIDENINGS[:, 0]) / _LOG_WIDENING_STD) ** 2)

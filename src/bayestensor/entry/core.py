@@ -37,6 +37,12 @@ class Core:
         return lifted_core(self.mean.shape, self.second)
 
 
+def unfitted(scales: list[Array]) -> Core:
+    """A sweep begins with the core, so only its prior matters."""
+    mean = np.zeros([len(scale) for scale in scales])
+    return Core(mean, np.zeros((mean.size, mean.size)), scales, 0.0, 0.0, np.inf)
+
+
 def solve(
     scales: list[Array], precision: Array, shift: Array, overlap: Array, total: float, total_shift: float
 ) -> Core:

@@ -1,19 +1,17 @@
 """One mode's posterior, and its update: the exact answer to its sites, under hyperparameters that climb."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from bayestensor.entry.priors import MaternPrior, Prior
+from bayestensor.entry.priors import Prior
 from bayestensor.foundations import packed
-from bayestensor.foundations.kernels import SMOOTHNESS
 from bayestensor.foundations.smoother import Sites, Smoothed
 from bayestensor.foundations.typing import Array
 
 # The largest change of a log variance and of a log length scale in one step.
 _TRUST = np.array([[2.0], [0.8]])
 _FULL_PACE = 0.8
-_SMOOTHNESS_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -76,37 +74,6 @@ def expected_log_sites(sites: Sites, mean: Array, second: Array) -> float:
     on_diagonal = packed.positions(mean.shape[1]).diagonal()
     traces = np.einsum("sp,sp->p", sites.precision, second)
     return float(np.vdot(sites.shift, mean) - traces.sum() + 0.5 * traces[on_diagonal].sum())
-
-
-def with_best_smoothness(factor: Factor) -> Factor:
-    """Move to a neighbouring Matérn smoothness for as long as that raises the bound at the factor's sites."""
-    first = factor.prior
-    if not (isinstance(first, MaternPrior) and first.learns_nu):
-        return factor
-    best = factor = factor.updated(factor.sites)
-    position = SMOOTHNESS.index(first.nu)
-    for path in (SMOOTHNESS[position + 1 :], SMOOTHNESS[:position][::-1]):
-        for nu in path:
-            rival = _with_smoothness(best, nu)
-            if rival.log_normaliser <= best.log_normaliser:
-                break
-            best = rival
-        if best is not factor:
-            break
-    return best
-
-
-def _with_smoothness(factor: Factor, nu: float) -> Factor:
-    prior = factor.prior
-    assert isinstance(prior, MaternPrior)
-    # A smoother kernel covers the same wiggles with a shorter length scale.
-    change = np.zeros_like(factor.step)
-    change[1] = np.log(np.minimum(prior.lengthscale, 0.5) / prior.lengthscale) if nu > prior.nu else 0.0
-    change[1] += 0.5 * (prior.nu - nu)
-    rival = start(replace(prior, nu=nu).moved(change), factor.mean, factor.second)
-    for _ in range(_SMOOTHNESS_STEPS):
-        rival = rival.updated(factor.sites)
-    return rival
 
 
 def _scoring_step(prior: Prior, sites: Sites, smoothed: Smoothed) -> Array:

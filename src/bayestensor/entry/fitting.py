@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestensor.entry import calibration, resize, search
+from bayestensor.entry import calibration, growth, search
 from bayestensor.entry import factor as factors
 from bayestensor.entry.ascent import Settings, TableFit, hold_out, settle
 from bayestensor.entry.blocks import N_FOLDS, Observed
@@ -14,9 +14,11 @@ from bayestensor.entry.entries import Sums, Table
 from bayestensor.entry.forms import Form
 from bayestensor.entry.moments import Moments
 from bayestensor.entry.noise import Noise
+from bayestensor.entry.overfitting import polished
 from bayestensor.entry.posterior import Latent, Posterior, relative_noise
 from bayestensor.entry.priors import Prior
 from bayestensor.entry.resolution import Resolution
+from bayestensor.entry.smoothness import with_best_smoothness
 from bayestensor.foundations import packed
 from bayestensor.foundations.smoother import Sites
 from bayestensor.foundations.typing import Array
@@ -26,6 +28,7 @@ _ENOUGH_HELD_OUT = 1000
 # Below this, a fold is too large a loss and too small a check.
 _FEWEST_TO_HOLD_OUT = 16
 _SWEEPS_TO_FORGET = 10
+_SWEEPS_TO_LEARN = 4
 _FLAT = 0.002
 # The start supposes little noise, so that the first sweeps follow the data and do not shrink to the mean.
 _FIRST_NOISE_PRECISION = 10.0
@@ -87,27 +90,25 @@ def choose(problem: Problem, form: Form, automatic: bool, settings: Settings) ->
         fit.noise = _varying(fit.noise, problem.noise_mode, problem.priors[problem.noise_mode])
         fit.history.clear()
         settle(fit, settings, _SWEEPS_TO_FORGET)
-    if not automatic:
-        problem.resolution.adapt(fit)
-        settle(fit, settings, _SWEEPS_TO_FORGET)
-        return Chosen(fit, False)
-    fit, limited = search.best_ranks(fit, problem.resolution, settings)
-    search.choose_smoothness(fit)
-    settle(fit, settings, _SWEEPS_TO_FORGET)
-    return Chosen(fit, limited)
+    if automatic:
+        return Chosen(*search.best_ranks(fit, problem.resolution, settings))
+    if problem.resolution.adapt(fit) or not fit.history:
+        settle(fit, settings, _SWEEPS_TO_LEARN)
+    return Chosen(fit, False)
 
 
 def _warm_fit(problem: Problem, form: Form, settings: Settings) -> TableFit:
     table, priors = problem.resolution.first(problem.count)
     table, count = table.holding_out(0 if problem.count >= _FEWEST_TO_HOLD_OUT else None)
     priors = [replace(prior, lengthscale=prior.lengthscale[:1]) for prior in priors]
-    fit = resize.started(form, priors, Noise(count, _FIRST_NOISE_PRECISION), table, settings.rng)
+    fit = growth.started(form, priors, Noise(count, _FIRST_NOISE_PRECISION), table, settings.rng)
     search.warm_up(fit, problem.resolution, settings)
     return fit
 
 
 def finish(fit: TableFit, problem: Problem, settings: Settings) -> Result:
     """Calibrate the error bars, then give the fit its held-out rows."""
+    fit, overfits = polished(fit, settings)
     held_out = _held_out_sums(fit)
     for fold in range(1, N_FOLDS if problem.count >= _FEWEST_TO_HOLD_OUT else 0):
         if held_out[0].sum() >= _ENOUGH_HELD_OUT:
@@ -117,9 +118,10 @@ def finish(fit: TableFit, problem: Problem, settings: Settings) -> Result:
         settle(other, settings, _SWEEPS_TO_FORGET, _SWEEPS_TO_FORGET)
         held_out += _held_out_sums(other)
 
+    fit.factors = [with_best_smoothness(factor, fit.noise.count) for factor in fit.factors]
     problem.resolution.restore(fit)
     hold_out(fit, problem.table, None)
-    converged = settle(fit, settings, settings.max_iter)
+    converged = settle(fit, settings, _SWEEPS_TO_LEARN if overfits else settings.max_iter) or overfits
     noise, core, mean_relative = fit.noise, fit.core, _relative_noise(fit)[1]
     posterior = Posterior(
         fit.form,
@@ -131,7 +133,9 @@ def finish(fit: TableFit, problem: Problem, settings: Settings) -> Result:
         noise.mode,
         noise.profile and Latent(noise.profile.prior, noise.profile.sites),
         mean_relative,
-        calibration.calibrated(held_out, noise.variance * mean_relative, problem.count),
+        calibration.calibrated(
+            held_out, noise.variance * mean_relative, mean_relative / noise.precision, problem.count
+        ),
     )
     return Result(
         posterior, [_components(fit, mode) for mode in range(fit.form.n_modes)], fit.history, converged

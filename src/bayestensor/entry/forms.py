@@ -55,6 +55,11 @@ class Form(ABC):
     def shape(self, axes: tuple[int | None, ...]) -> tuple[int, ...]:
         return tuple(1 if axis is None else self.ranks[axis] for axis in axes)
 
+    @property
+    def sequence(self) -> tuple[int, ...]:
+        """The modes in the order of a sweep."""
+        return tuple(range(self.n_modes))
+
     def width(self, mode: int) -> int:
         return prod(self.shape(self.rank_axes(mode)))
 
@@ -190,6 +195,10 @@ class TensorTrain(Form):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "order", self.order or tuple(range(self.n_modes)))
+
+    @property
+    def sequence(self) -> tuple[int, ...]:
+        return self.order
 
     def rank_axes(self, mode: int) -> tuple[int | None, ...]:
         place = self.order.index(mode)

@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 from scipy import linalg
 
-from bayestensor.entry import resize
 from bayestensor.entry.ascent import TableFit
-from bayestensor.entry.factor import Factor
+from bayestensor.entry.core import unfitted
+from bayestensor.entry.factor import Factor, start
 from bayestensor.entry.forms import Tucker
 from bayestensor.foundations import packed
 from bayestensor.foundations.typing import Array
@@ -58,7 +58,34 @@ def without(fit: TableFit, dropped: dict[int, list[int]]) -> TableFit:
         fit, dropped = fit.copy(), dict(dropped)
         for mode, directions in dropped.items():
             fit.factors[mode], dropped[mode] = _folded(fit.factors[mode], directions)
-    return resize.without(fit, dropped)
+    return _selected(fit, dropped)
+
+
+def _selected(fit: TableFit, dropped: dict[int, list[int]]) -> TableFit:
+    """Without some positions of some ranks."""
+    kept = [np.setdiff1d(np.arange(rank), dropped.get(axis, [])) for axis, rank in enumerate(fit.form.ranks)]
+    form = replace(fit.form, ranks=tuple(map(len, kept)))
+
+    def positions(axes: tuple[int | None, ...]) -> list[Array]:
+        return [np.zeros(1, int) if axis is None else kept[axis] for axis in axes]
+
+    parts = []
+    for mode, factor in enumerate(fit.factors):
+        axes = form.rank_axes(mode)
+        keep = np.ravel_multi_index(np.ix_(*positions(axes)), fit.form.shape(axes)).ravel()
+        parts.append(_narrowed(factor, keep))
+    scales = [scale[keep] for scale, keep in zip(fit.core.scales, positions(form.core_axes), strict=True)]
+    return replace(fit, form=form, factors=parts, core=unfitted(scales), history=[])
+
+
+def _narrowed(factor: Factor, keep: Array) -> Factor:
+    if len(keep) == factor.mean.shape[1]:
+        return factor
+    prior = replace(
+        factor.prior, variance=factor.prior.variance[keep], lengthscale=factor.prior.lengthscale[keep]
+    )
+    narrow = start(prior, factor.mean.take(keep, axis=1), packed.select(factor.second, keep))
+    return replace(narrow, pace=factor.pace[keep])
 
 
 def _folded(factor: Factor, directions: list[int]) -> tuple[Factor, list[int]]:

@@ -1,30 +1,27 @@
 """The choice of ranks: grow them all, prune what does not pay, and repeat while the model gains.
 
-The bound proposes, and rows that the fit has not seen can veto: where the noise is far from the model's, the
-bound keeps rising while predictions get worse.
+The bound proposes, and rows that the fit has not seen can veto.
 """
 
 from dataclasses import replace
-from functools import partial
 from itertools import islice
 from math import prod
 
 import numpy as np
 
-from bayestensor.entry import resize
+from bayestensor.entry import growth
 from bayestensor.entry.ascent import Settings, TableFit, ascent, settle
-from bayestensor.entry.blocks import Observed
-from bayestensor.entry.entries import Sums
-from bayestensor.entry.factor import with_best_smoothness
 from bayestensor.entry.forms import Form, TensorTrain
-from bayestensor.entry.moments import Moments
+from bayestensor.entry.overfitting import held_out_gain
 from bayestensor.entry.pruning import returns_on_cost, without
 from bayestensor.entry.resolution import Resolution
+from bayestensor.entry.smoothness import LONG_CHAIN, with_best_smoothness
 from bayestensor.foundations.typing import Array
 
 _FIRST_RANK = 3
 _READINGS_PER_COMPONENT = 8
 _FEW_SWEEPS = 4
+_CLEAR_LEAD = 0.1
 _UNCOVERING = 0.5
 # A component is put on trial when it returns less than this many times its cost.
 _DOUBTFUL_RETURN = 1.5
@@ -36,18 +33,17 @@ _LARGEST_CORE, _LARGEST_WORK, _LARGEST_WIDTH = 2000, 8000, 36
 
 def warm_up(fit: TableFit, resolution: Resolution, settings: Settings) -> None:
     """The first sweeps of a fit, and the choice of each mode's smoothness."""
-    resize.nurse(fit, (1,) * len(fit.form.ranks))
     settle(fit, settings, _FEW_SWEEPS, _FEW_SWEEPS)
     for _ in range(2):
         if resolution.adapt(fit):
             settle(fit, settings, _FEW_SWEEPS)
-    choose_smoothness(fit)
+    # A smooth kernel costs several times as much, so a long chain gets its own only for the final sweeps.
+    fit.factors = [
+        part if len(part.mean) > LONG_CHAIN else with_best_smoothness(part, fit.noise.count)
+        for part in fit.factors
+    ]
+    fit.history.clear()
     settle(fit, settings, _FEW_SWEEPS, _FEW_SWEEPS)
-
-
-def choose_smoothness(fit: TableFit) -> None:
-    for mode in range(fit.form.n_modes):
-        fit.factors[mode] = with_best_smoothness(fit.factors[mode])
 
 
 def first_ranks(form: Form, n_sites: list[int], count: float, max_rank: int | None) -> tuple[int, ...]:
@@ -77,11 +73,17 @@ def best_ranks(fit: TableFit, resolution: Resolution, settings: Settings) -> tup
         ranks, limited = _larger_ranks(fit, {axis: steps[axis] for axis in axes}, settings.max_rank)
         if ranks == fit.form.ranks:
             return fit, limited
-        rival = resize.grown(fit, ranks, settings.rng)
-        resize.nurse(rival, fit.form.ranks)
-        settle(rival, settings, 2 * _FEW_SWEEPS, _FEW_SWEEPS)
+        limited &= settings.max_rank in fit.form.ranks
+        rival = growth.grown(fit, ranks, settings.rng)
+        for elbo in islice(ascent(rival, settings), 2 * _FEW_SWEEPS):
+            # Once the rival's lead dwarfs what a sweep adds, the verdict is clear; later rounds polish it.
+            lead = max(
+                _CLEAR_LEAD * (elbo - fit.elbo), settings.tol * fit.noise.count * (len(rival.history) > 3)
+            )
+            if len(rival.history) > 1 and elbo - rival.history[-2] < lead:
+                break
         rival = _pruned(rival, settings)
-        gain, doubt = _held_out_gain(fit, rival)
+        gain, doubt = held_out_gain(fit, rival)
         settings.report(
             f"{fit.form.ranks} {fit.elbo:.0f} -> {ranks} -> {rival.form.ranks} {rival.elbo:.0f} gain {gain:.3f} {doubt:.3f} {fit.entries.n_sites}"
         )
@@ -173,19 +175,3 @@ def _pruned(fit: TableFit, settings: Settings) -> TableFit:
             if len(tried) == 1:
                 return fit
             ceiling = float(np.median(tried)) * 0.99
-
-
-def _held_out_gain(fit: TableFit, rival: TableFit) -> tuple[float, float]:
-    """The share by which the rival cuts the mean absolute error of the held-out rows, and its standard error."""
-    (sums,) = fit.entries.total(partial(_error_sums, fit.moments(), rival.moments()))
-    count, error, gain, gain_squares = sums
-    if count < 2 or error == 0:
-        return 0.0, np.inf
-    return float(gain / error), float(np.sqrt(max(gain_squares - gain**2 / count, 0)) / error)
-
-
-def _error_sums(before: Moments, after: Moments, block: Observed) -> Sums:
-    weight = block.in_fold(block.held_out)
-    error = np.abs(block.target - before.mean(block))
-    gain = error - np.abs(block.target - after.mean(block))
-    return (np.array([weight.sum(), weight @ error, weight @ gain, weight @ gain**2]),)

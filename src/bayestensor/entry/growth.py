@@ -1,0 +1,123 @@
+"""New components: where they start, and the sweeps that give them a chance."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayestensor.entry import factor as factors
+from bayestensor.entry.core import unfitted
+from bayestensor.entry.entries import Entries
+from bayestensor.entry.factor import Factor
+from bayestensor.entry.forms import Form, TensorTrain
+from bayestensor.entry.noise import Noise
+from bayestensor.entry.priors import Prior
+from bayestensor.entry.sweep import Fit, sweep, update_factors
+from bayestensor.foundations import packed
+from bayestensor.foundations.typing import Array
+
+_NURSING_SWEEPS = 3
+
+
+def started(form: Form, priors: list[Prior], noise: Noise, entries: Entries, rng: np.random.Generator) -> Fit:
+    """A first component that has the main effects, grown to the form's ranks. The priors have one component."""
+    parts = []
+    for prior in priors:
+        ones = np.ones((len(prior.coordinates), 1))
+        parts.append(factors.start(replace(prior, variance=np.full(1, _spread(form))), ones, ones))
+    single = replace(form, ranks=(1,) * len(form.ranks))
+    # Constant factors tell the core nothing, so they go first: around a product of 1, they add their effects.
+    core = unfitted([np.ones(1) for _ in single.core_shape])
+    fit = Fit(single, parts, replace(core, mean=core.mean + 1, intercept=-1.0), noise, entries)
+    update_factors(fit)
+    fit.factors = [factors.start(part.prior, part.mean, part.mean**2) for part in fit.factors]
+    return grown(fit, form.ranks, rng)
+
+
+def grown(fit: Fit, ranks: tuple[int, ...], rng: np.random.Generator) -> Fit:
+    """With new components, after a few sweeps that take those at face value.
+
+    Until they have found what is left to explain they are mostly uncertainty, and the bound would extinguish them.
+    """
+    old, form = fit.form, replace(fit.form, ranks=ranks)
+    scales = [
+        np.pad(scale, (0, size - len(scale)), constant_values=scale.min())
+        for scale, size in zip(fit.core.scales, form.core_shape, strict=True)
+    ]
+    parts = [_widened(factor, old, form, mode, rng) for mode, factor in enumerate(fit.factors)]
+    fit = replace(fit, form=form, factors=parts, core=unfitted(scales), history=[])
+    for _ in range(_NURSING_SWEEPS):
+        sweep(fit)
+        fit.core = replace(fit.core, scales=scales)
+        for mode, (factor, mean) in enumerate(zip(fit.factors, _at_unit_size(fit, old), strict=True)):
+            is_old = _is_old(old, form, mode)
+            second = _certain_of_new(mean, packed.select(factor.second, np.flatnonzero(is_old)), is_old)
+            step = factor.step * [is_old, np.ones_like(is_old)]
+            fit.factors[mode] = replace(factor, mean=mean, second=second, divergence=np.inf, step=step)
+    fit.history = []
+    return fit
+
+
+def _spread(form: Form) -> float:
+    """How much a new component varies around its level. Over many modes that compounds, so it is less."""
+    return min(1.0, (3 / form.n_modes) ** 2)
+
+
+def _cells(form: Form, mode: int) -> Array:
+    """Each component's position along the axes of the mode's factor."""
+    shape = form.shape(form.rank_axes(mode))
+    return np.indices(shape).reshape(len(shape), -1).T
+
+
+def _is_old(old: Form, form: Form, mode: int) -> Array:
+    return (_cells(form, mode) < old.shape(old.rank_axes(mode))).all(axis=1)
+
+
+def _widened(factor: Factor, old: Form, form: Form, mode: int, rng: np.random.Generator) -> Factor:
+    prior, is_old, spread = factor.prior, _is_old(old, form, mode), _spread(form)
+    if is_old.all():
+        return factor
+    mean = np.zeros((len(factor.mean), len(is_old)))
+    mean[:, is_old] = factor.mean
+    old_shape, shape = old.shape(old.rank_axes(mode)), form.shape(form.rank_axes(mode))
+    for column, cell in enumerate(_cells(form, mode)):
+        # A train has no core to scale new channels down, so nothing enters them until its factors are updated.
+        if cell[0] < old_shape[0]:
+            continue
+        wave = np.sqrt(spread) * rng.choice([-1, 1]) * prior.wave(cell[0], rng)
+        if len(cell) == 1:
+            mean[:, column] = np.sqrt(1 - spread) + wave
+        else:
+            passes_on = cell[1] >= old_shape[1] and shape[0] - cell[0] == shape[1] - cell[1]
+            mean[:, column] = passes_on * factor.mean[:, 0] + (cell[1] < old_shape[1]) * wave
+
+    variance, lengthscale = np.full(len(is_old), spread), np.full(len(is_old), np.median(prior.lengthscale))
+    variance[is_old], lengthscale[is_old] = prior.variance, prior.lengthscale
+    prior = replace(prior, variance=variance, lengthscale=lengthscale)
+    wide = factors.start(prior, mean, _certain_of_new(mean, factor.second, is_old))
+    wide.pace[is_old] = factor.pace
+    return wide
+
+
+def _at_unit_size(fit: Fit, old: Form) -> list[Array]:
+    """The means, with each new component or channel at the size that its prior expects.
+
+    The core takes up the scale at its next update; in a train, the factor to the left does.
+    """
+    form, means = fit.form, []
+    for mode, factor in enumerate(fit.factors):
+        shape = form.shape(form.rank_axes(mode))
+        means.append(factor.mean.reshape(len(factor.mean), shape[0], -1).copy())
+    for place, mode in reversed(list(enumerate(form.sequence))):
+        first_new = old.shape(old.rank_axes(mode))[0]
+        size = np.sqrt(np.square(means[mode][:, first_new:]).sum(axis=2).mean(axis=0)) + np.finfo(float).tiny
+        means[mode][:, first_new:] /= size[:, None]
+        if isinstance(form, TensorTrain) and place > 0:
+            means[form.sequence[place - 1]][:, :, first_new:] *= size
+    return [mean.reshape(len(mean), -1) for mean in means]
+
+
+def _certain_of_new(mean: Array, old_second: Array, is_old: Array) -> Array:
+    """Second moments in which the new components have no variance."""
+    second = packed.outer(mean)
+    second[:, packed.pack(packed.positions(len(is_old))[np.ix_(is_old, is_old)])] = old_second
+    return second
