@@ -1,4 +1,5 @@
 import dask.array as da
+import netCDF4
 import numpy as np
 import pytest
 import scipy.io
@@ -120,6 +121,17 @@ def test_a_masked_array_gives_the_fit_of_nan(array, model, under_mask):
 )
 def test_any_type_or_layout_gives_the_same_fit(array, model, convert):
     assert_allclose(fit(convert(array)).reconstruct(), model.reconstruct(), atol=1e-4 * model.noise_std_)
+
+
+def test_the_masks_of_dask_and_netcdf_arrays_are_kept(array, model, tmp_path):
+    masked = np.ma.masked_equal(np.nan_to_num(array, nan=-999), -999)
+    with netCDF4.Dataset(tmp_path / "gaps.nc", "w") as file:
+        dims = [file.createDimension(f"axis{axis}", size).name for axis, size in enumerate(SHAPE)]
+        variable = file.createVariable("values", "f8", dims, fill_value=-999)
+        variable[...] = masked
+        for source in (variable, da.from_array(masked, 7)):
+            assert_array_equal(fit(source).reconstruct(), model.reconstruct())
+            assert_array_equal(model.transform(source), model.transform(array))
 
 
 def test_masked_integers_are_fitted(array):

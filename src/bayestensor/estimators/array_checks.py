@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bayestensor.dense.blocks import namespace
+from bayestensor.dense.blocks import namespace, to_host
 from bayestensor.dense.search import Ranks
 from bayestensor.dense.shapes import require_room
 from bayestensor.foundations.orders import Order
@@ -41,6 +41,15 @@ def checked_values(X: Any) -> Any:
     if 0 in X.shape:
         raise ValueError(f"The array has no cells: its shape is {tuple(X.shape)}.")
     return X
+
+
+def loaded(array: Any) -> Array:
+    """Any kind of array as NumPy's. A mask survives, which `np.asarray` on Dask or NetCDF data would drop."""
+    if isinstance(array, np.ndarray | Train):
+        return np.asanyarray(array)
+    if hasattr(array, "__dask_graph__"):
+        return np.asanyarray(array.compute())
+    return to_host(array) if hasattr(array, "__dlpack__") else np.asanyarray(array[...])
 
 
 def observed_cells(array: Array, may_be_empty: bool = False) -> tuple[Array, Array]:

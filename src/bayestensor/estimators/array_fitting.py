@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayestensor.dense import blocks
 from bayestensor.dense.draws import SampledPosterior
 from bayestensor.dense.observations import Observations
 from bayestensor.dense.posterior import Posterior, VariationalPosterior
@@ -17,7 +16,7 @@ from bayestensor.dense.ranks import Settings
 from bayestensor.dense.search import Ranks, choose
 from bayestensor.dense.sources import DeviceSource, MissingCells, open_source
 from bayestensor.dense.sweeps import Fit
-from bayestensor.estimators.array_checks import MOST_CELLS_LOADED, observed_cells
+from bayestensor.estimators.array_checks import MOST_CELLS_LOADED, loaded, observed_cells
 from bayestensor.foundations.orders import Order
 from bayestensor.foundations.train import Train
 
@@ -117,4 +116,4 @@ def _in_memory(array: Any) -> Any:
             f"{source.size:,} cells are on disk, in Dask or on a device. Load it as a NumPy array if about "
             f"{32 * source.size / 1e9:.0f} GB are free, or fit a part of it."
         )
-    return blocks.to_host(array) if isinstance(source, DeviceSource) else np.asanyarray(array)
+    return loaded(array)

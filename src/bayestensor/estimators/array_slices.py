@@ -7,7 +7,7 @@ import numpy as np
 
 from bayestensor.dense.posterior import Posterior
 from bayestensor.entry.new_slices import SliceBasis, Slices
-from bayestensor.estimators.array_checks import axis_number, checked_values, observed_cells
+from bayestensor.estimators.array_checks import axis_number, checked_values, loaded, observed_cells
 from bayestensor.estimators.array_labels import Labels, is_labelled
 from bayestensor.foundations.memory import require_memory
 from bayestensor.foundations.train import Train
@@ -37,7 +37,7 @@ class NewSlices:
             raise ValueError(f"New slices along axis {axis!r} must have the shape ({wanted}), not {shape}.")
         require_memory(48 * math.prod(shape), "Working on these slices", "Pass fewer of them at a time.")
 
-        values, observed = observed_cells(np.asanyarray(array), may_be_empty=True)
+        values, observed = observed_cells(loaded(array), may_be_empty=True)
         self.position = train.order.index(self.axis)
         self._layout = (self.axis, *train.order[: self.position], *train.order[: self.position : -1])
         rows = math.prod(train.shape[other] for other in train.order[: self.position])

@@ -163,7 +163,7 @@ def _are_split(rows: Array, columns: Array) -> bool:
     side = n_rows + columns.max() + 1
     links = sparse.coo_array((np.ones(len(rows)), (rows, n_rows + columns)), shape=(side, side))
     sizes = np.bincount(connected_components(links, directed=False)[1][rows])
-    return np.count_nonzero(sizes >= max(_LARGE_GROUP * len(rows), 2)) > 1
+    return int(np.count_nonzero(sizes >= max(_LARGE_GROUP * len(rows), 2))) > 1
 
 
 def _observed_shares(observed: Array) -> tuple[Array, Array]:

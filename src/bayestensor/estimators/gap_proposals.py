@@ -1,4 +1,4 @@
-"""Starting trains for an array with gaps: dense fits of a complete stand-in, made from the best model so far."""
+"""Starting trains for an array with gaps: dense fits of a stand-in made from the best model so far."""
 
 import math
 from dataclasses import replace
@@ -40,7 +40,7 @@ class Proposer:
         """In a row, for each order that has had a rival."""
 
     def under_cap(self, model: Train, order: Order | None, cap: int) -> list[Proposal]:
-        """Trains of ranks up to `cap`: in the orders that the dense engine ranks closely, and the last winner's."""
+        """Trains of ranks up to `cap`: in the dense engine's leading orders, and the last winner's."""
         stand_in, ranks = self.data.stand_in(model), self._capped_ranks(order, cap)
         rough = replace(self.settings, max_rank=cap, tol=1.0, max_iter=3)
         candidates = choose(stand_in, ranks, order, rough).candidates
@@ -65,7 +65,7 @@ class Proposer:
                 self.defeats[order] = 0 if order == winner else self.defeats.get(order, 0) + 1
 
     def wider(self, best: Trial, order: Order, rank: int) -> Train | None:
-        """A train a few ranks above `rank` with nothing shrunk away, if the observed cells can determine one."""
+        """A train a few ranks above `rank` with nothing shrunk away, if the data can determine one."""
         sizes = self.data.sizes(order)
         for more in (3, 2, 1):
             ranks = quick_ranks(sizes, uniform_ranks(sizes, rank + more))

@@ -212,7 +212,8 @@ def _right_factors(cores: Cores) -> tuple[list[Array], int]:
 
     The multiple for the first core is `2**exponent`.
     """
-    factors, factor, exponent = [], np.ones((1, 1)), 0
+    factors: list[Array] = []
+    factor, exponent = np.ones((1, 1)), 0
     for core in reversed(cores):
         wide = (core.reshape(-1, core.shape[2]).dot(factor) if factors else core).reshape(len(core), -1)
         factor, shift = _rescaled(_triangle(wide.T).T)
