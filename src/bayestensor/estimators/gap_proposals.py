@@ -40,11 +40,16 @@ class Proposer:
         """In a row, for each order that has had a rival."""
 
     def under_cap(self, model: Train, order: Order | None, cap: int) -> list[Proposal]:
-        """Trains of ranks up to `cap`: in the dense engine's leading orders, and the last winner's."""
+        """Trains of ranks up to `cap`: in the dense engine's leading orders, and in the model's."""
         stand_in, ranks = self.data.stand_in(model), self._capped_ranks(order, cap)
         rough = replace(self.settings, max_rank=cap, tol=1.0, max_iter=3)
         candidates = choose(stand_in, ranks, order, rough).candidates
-        leader = candidates[0].fit
+        leader = candidates[0]
+        near = [one for one in candidates if leader.fit.elbo - one.fit.elbo <= abs(leader.fit.complexity)]
+        candidates = near[:_ORDERS_TRIED]
+        if not isinstance(ranks, tuple) and leader.order not in (model.order, model.order[::-1]):
+            # The search fits its runners-up at low ranks only, which would not do the model's order justice.
+            candidates += choose(stand_in, ranks, model.order, rough).candidates
         proposals: dict[Order, Proposal] = {}
         for found, fit in candidates:
             train = Train(fit.cores, found) * stand_in.unit
@@ -53,9 +58,7 @@ class Proposer:
             if order is None and not isinstance(ranks, tuple) and found[0] > found[-1]:
                 train = Train(mirror(train.cores), found[::-1])
             self.omitted[train.order] = fit.omitted / fit.noise_variance
-            is_near = leader.elbo - fit.elbo <= abs(leader.complexity) and len(proposals) < _ORDERS_TRIED
-            if train.order not in proposals and (is_near or self.defeats.get(train.order) == 0):
-                proposals[train.order] = self._kept_quick(train, fit.capped)
+            proposals[train.order] = self._kept_quick(train, fit.capped)
         hopeful = [proposals[order] for order in proposals if self.defeats.get(order, 0) < _MOST_DEFEATS]
         return hopeful or list(proposals.values())[:1]
 
