@@ -114,13 +114,13 @@ def test_elbo_equals_a_naive_recomputation(form, n_sweeps):
     assert_allclose(fit.moments().signal(block)[0], first + core.intercept, atol=1e-10)
     centred = block.target - core.intercept
     squares = centred**2 - 2 * centred * first + second + core.intercept_variance
-    wild = (1 - block.weight / block.copies) / 0.75
+    wild = (1 - block.weight / block.copies) / 0.875
     prior_shape, prior_rate = 1e-3, 0.5e-8 * count
     shape = prior_shape + count / 2
     precision = stats.gamma(shape, scale=fit.noise.precision / shape)
     mean_log = special.digamma(shape) + np.log(fit.noise.precision / shape)
 
-    per_reading = 0.5 * (mean_log + wild * np.log(0.25) - np.log(2 * np.pi))
+    per_reading = 0.5 * (mean_log + wild * np.log(0.125) - np.log(2 * np.pi))
     per_reading -= special.rel_entr(wild, share) + special.rel_entr(1 - wild, 1 - share)
     elbo = block.copies @ per_reading - 0.5 * precision.mean() * block.weight @ squares + precision.entropy()
     elbo += prior_shape * np.log(prior_rate) - special.gammaln(prior_shape)

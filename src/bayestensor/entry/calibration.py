@@ -23,7 +23,7 @@ _REACH = (2.5, 8.0, 8.0)
 # The model's own account of its errors counts as this many held-out rows.
 _PRIOR_ROWS = 16
 _WIDENINGS = np.geomspace(1, 30, 25)[:, None]
-_LOG_WIDENING_STD = 0.7
+_LOG_WIDENING_STD = 0.4
 # The log likelihood that a trend with the level must gain: chance gives this about once in three thousand fits.
 _TREND_EVIDENCE = 8.0
 _ITERATIONS = 20
@@ -129,7 +129,10 @@ def _variances(groups: _Groups, least_noise: float, checked: float) -> tuple[flo
         noise = np.maximum(noise, least_noise)
     variances = signal + noise * groups.noise
     scores = log_gaussian(groups.squared_error, variances) @ groups.rows / _dispersion(groups, variances)
-    chances = special.softmax(scores - 0.5 * (np.log(_WIDENINGS[:, 0]) / _LOG_WIDENING_STD) ** 2)
+    # The more of a prediction's variance is the model's own, the more its modes can have conspired to fit noise.
+    leverage = np.average(groups.signal / (groups.signal + least_noise * groups.noise), weights=groups.rows)
+    surprise = (np.log(_WIDENINGS[:, 0]) + 2 * np.log(1 - 0.8 * leverage)) / _LOG_WIDENING_STD
+    chances = special.softmax(scores - 0.5 * surprise**2)
     return float(chances @ noise[:, 0]), float(chances @ _WIDENINGS[:, 0])
 
 

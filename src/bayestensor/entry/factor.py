@@ -1,6 +1,6 @@
 """One mode's posterior, and its update: the exact answer to its sites, under hyperparameters that climb."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -35,6 +35,18 @@ class Factor:
     def log_normaliser(self) -> float:
         """The bound with this mode integrated out, up to what does not depend on its prior."""
         return expected_log_sites(self.sites, self.mean, self.second) - self.divergence
+
+    def of_components(self, keep: Array) -> "Factor":
+        """Only these components, in this order. Without the others it is no longer a posterior, only a start."""
+        prior = replace(
+            self.prior, variance=self.prior.variance[keep], lengthscale=self.prior.lengthscale[keep]
+        )
+        sites = Sites(packed.select(self.sites.precision, keep), self.sites.shift.take(keep, axis=1))
+        divergence = self.divergence if len(keep) == self.mean.shape[1] else np.inf
+        moments = self.mean.take(keep, axis=1), packed.select(self.second, keep)
+        return Factor(
+            prior, sites, *moments, divergence, self.freedom[keep], self.step[:, keep], self.pace[keep]
+        )
 
     def updated(self, sites: Sites) -> "Factor":
         """The best posterior for these sites. New hyperparameters stand only if the bound does not fall."""

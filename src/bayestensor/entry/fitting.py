@@ -74,6 +74,7 @@ class Result(NamedTuple):
 def choose(problem: Problem, form: Form, automatic: bool, settings: Settings) -> Chosen:
     """Fit all but the first fold, at the form's ranks or at the best ones."""
     n_sites = [len(prior.coordinates) for prior in problem.priors]
+    form = form.longest_first(n_sites)
     usual = search.first_ranks(form, n_sites, problem.count, settings.max_rank if automatic else None)
     fit = _warm_fit(problem, replace(form, ranks=usual) if automatic else form, settings)
     # A start can fail either way: too few waves for one to resemble the data, or more than the data can support.

@@ -7,9 +7,10 @@ both moments; `lift` and `lower` translate between packed moments and the layout
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from math import prod
+from typing import Self
 
 import numpy as np
 
@@ -26,6 +27,11 @@ _BLAS_ADVANTAGE = 8
 class Form(ABC):
     n_modes: int
     ranks: tuple[int, ...]
+    order: tuple[int, ...] = ()
+    """The modes as a sweep visits them, which for a train is along its chain. By default, as they are numbered."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "order", self.order or tuple(range(self.n_modes)))
 
     @abstractmethod
     def rank_axes(self, mode: int) -> tuple[int | None, ...]:
@@ -55,10 +61,12 @@ class Form(ABC):
     def shape(self, axes: tuple[int | None, ...]) -> tuple[int, ...]:
         return tuple(1 if axis is None else self.ranks[axis] for axis in axes)
 
-    @property
-    def sequence(self) -> tuple[int, ...]:
-        """The modes in the order of a sweep."""
-        return tuple(range(self.n_modes))
+    def longest_first(self, n_sites: Sequence[int]) -> Self:
+        """The same model, swept from the mode with most sites.
+
+        A new component starts from smooth guesses in all modes but the first, and those suit that mode least.
+        """
+        return replace(self, order=tuple(sorted(self.order, key=lambda mode: -n_sites[mode])))
 
     def width(self, mode: int) -> int:
         return prod(self.shape(self.rank_axes(mode)))
@@ -186,19 +194,15 @@ class CP(Form):
         return rows.elementwise(factors, factors[0].table.shape[1], together).table[0]
 
 
-@dataclass(frozen=True)
 class TensorTrain(Form):
     """f = w G¹ G² …, with a rank for each bond. Component (a, b) of a matrix G is column a·r_right + b."""
 
-    order: tuple[int, ...] = ()
-    """The modes along the chain; by default, as they are numbered."""
+    def mirrored(self) -> Self:
+        return replace(self, ranks=self.ranks[::-1], order=self.order[::-1])
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "order", self.order or tuple(range(self.n_modes)))
-
-    @property
-    def sequence(self) -> tuple[int, ...]:
-        return self.order
+    def longest_first(self, n_sites: Sequence[int]) -> Self:
+        along = [n_sites[mode] for mode in self.order]
+        return self.mirrored() if along[::-1] > along else self
 
     def rank_axes(self, mode: int) -> tuple[int | None, ...]:
         place = self.order.index(mode)

@@ -43,7 +43,9 @@ def grown(fit: Fit, ranks: tuple[int, ...], rng: np.random.Generator) -> Fit:
         np.pad(scale, (0, size - len(scale)), constant_values=scale.min())
         for scale, size in zip(fit.core.scales, form.core_shape, strict=True)
     ]
-    parts = [_widened(factor, old, form, mode, rng) for mode, factor in enumerate(fit.factors)]
+    parts = list(fit.factors)
+    for mode in form.order:
+        parts[mode] = _widened(parts[mode], old, form, mode, rng)
     fit = replace(fit, form=form, factors=parts, core=unfitted(scales), history=[])
     for _ in range(_NURSING_SWEEPS):
         sweep(fit)
@@ -107,12 +109,12 @@ def _at_unit_size(fit: Fit, old: Form) -> list[Array]:
     for mode, factor in enumerate(fit.factors):
         shape = form.shape(form.rank_axes(mode))
         means.append(factor.mean.reshape(len(factor.mean), shape[0], -1).copy())
-    for place, mode in reversed(list(enumerate(form.sequence))):
+    for place, mode in reversed(list(enumerate(form.order))):
         first_new = old.shape(old.rank_axes(mode))[0]
         size = np.sqrt(np.square(means[mode][:, first_new:]).sum(axis=2).mean(axis=0)) + np.finfo(float).tiny
         means[mode][:, first_new:] /= size[:, None]
         if isinstance(form, TensorTrain) and place > 0:
-            means[form.sequence[place - 1]][:, :, first_new:] *= size
+            means[form.order[place - 1]][:, :, first_new:] *= size
     return [mean.reshape(len(mean), -1) for mean in means]
 
 

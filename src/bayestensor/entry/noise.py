@@ -1,6 +1,6 @@
 """The noise: Gaussian with a Gamma precision τ, and for tables, two things more.
 
-A learned share of readings are *wild*, with four times the variance. That is enough to keep a factor from
+A learned share of readings are *wild*, with eight times the variance. That is enough to keep a factor from
 bending to one reading, yet a real excursion still counts. The precision may also vary along one mode, as
 τ exp(g) with g a latent function.
 """
@@ -22,7 +22,7 @@ from bayestensor.foundations.typing import Array
 _PRIOR_SHAPE = 1e-3
 # Sums of squares cancel, so a noise variance below this share of the target's variance cannot be resolved.
 _FLOOR = 1e-8
-_WILD_PRECISION = 0.25
+_WILD_PRECISION = 0.125
 _TRIAL_WILD_SHARE = 0.1
 _HALVINGS = 6
 

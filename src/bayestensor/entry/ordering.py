@@ -36,6 +36,19 @@ def choose_with_order(problem: Problem, form: Form, automatic: bool, settings: S
     return best
 
 
+def facing(fit: TableFit, order: tuple[int, ...]) -> TableFit:
+    """The train's fit along `order`, which is its own or the mirror of it."""
+    form = fit.form
+    assert isinstance(form, TensorTrain)
+    if form.order == order:
+        return fit
+    transposed = [
+        factor.of_components(np.arange(form.width(mode)).reshape(form.shape(form.rank_axes(mode))).T.ravel())
+        for mode, factor in enumerate(fit.factors)
+    ]
+    return replace(fit, form=form.mirrored(), factors=transposed)
+
+
 def _proposed_order(fit: TableFit, rng: np.random.Generator) -> tuple[int, ...] | None:
     """An order whose bonds carry clearly less interaction than those of the fitted train, if there is one."""
     form = fit.form

@@ -10,7 +10,7 @@ from scipy import linalg
 
 from bayestensor.entry.ascent import TableFit
 from bayestensor.entry.core import unfitted
-from bayestensor.entry.factor import Factor, start
+from bayestensor.entry.factor import Factor
 from bayestensor.entry.forms import Tucker
 from bayestensor.foundations import packed
 from bayestensor.foundations.typing import Array
@@ -73,19 +73,9 @@ def _selected(fit: TableFit, dropped: dict[int, list[int]]) -> TableFit:
     for mode, factor in enumerate(fit.factors):
         axes = form.rank_axes(mode)
         keep = np.ravel_multi_index(np.ix_(*positions(axes)), fit.form.shape(axes)).ravel()
-        parts.append(_narrowed(factor, keep))
+        parts.append(factor.of_components(keep))
     scales = [scale[keep] for scale, keep in zip(fit.core.scales, positions(form.core_axes), strict=True)]
     return replace(fit, form=form, factors=parts, core=unfitted(scales), history=[])
-
-
-def _narrowed(factor: Factor, keep: Array) -> Factor:
-    if len(keep) == factor.mean.shape[1]:
-        return factor
-    prior = replace(
-        factor.prior, variance=factor.prior.variance[keep], lengthscale=factor.prior.lengthscale[keep]
-    )
-    narrow = start(prior, factor.mean.take(keep, axis=1), packed.select(factor.second, keep))
-    return replace(narrow, pace=factor.pace[keep])
 
 
 def _folded(factor: Factor, directions: list[int]) -> tuple[Factor, list[int]]:

@@ -21,12 +21,13 @@ from bayestensor.foundations.typing import Array
 _FIRST_RANK = 3
 _READINGS_PER_COMPONENT = 8
 _FEW_SWEEPS = 4
+_FORGIVEN = 0.6
 _CLEAR_LEAD = 0.1
 _UNCOVERING = 0.5
 # A component is put on trial when it returns less than this many times its cost.
-_DOUBTFUL_RETURN = 1.5
-# Another round is worth its time after one that cut the held-out error by this share.
-_WORTHWHILE = 0.02
+_DOUBTFUL_RETURN = 1.0
+# Another round is worth its time after one that cut the held-out error by this share; more, if it will be slow.
+_WORTHWHILE, _WORTHWHILE_PER_CORE_ELEMENT = 0.02, 1e-4
 # The search stays within these sizes, at which a sweep over a usual table takes about a second.
 _LARGEST_CORE, _LARGEST_WORK, _LARGEST_WIDTH = 2000, 8000, 36
 
@@ -75,32 +76,30 @@ def best_ranks(fit: TableFit, resolution: Resolution, settings: Settings) -> tup
             return fit, limited
         limited &= settings.max_rank in fit.form.ranks
         rival = growth.grown(fit, ranks, settings.rng)
-        for elbo in islice(ascent(rival, settings), 2 * _FEW_SWEEPS):
-            # Once the rival's lead dwarfs what a sweep adds, the verdict is clear; later rounds polish it.
-            lead = max(
-                _CLEAR_LEAD * (elbo - fit.elbo), settings.tol * fit.noise.count * (len(rival.history) > 3)
-            )
-            if len(rival.history) > 1 and elbo - rival.history[-2] < lead:
-                break
+        _sweep_to_verdict(rival, fit.elbo, settings)
         rival = _pruned(rival, settings)
         gain, doubt = held_out_gain(fit, rival)
-        settings.report(
-            f"{fit.form.ranks} {fit.elbo:.0f} -> {ranks} -> {rival.form.ranks} {rival.elbo:.0f} gain {gain:.3f} {doubt:.3f} {fit.entries.n_sites}"
-        )
-        if rival.elbo <= fit.elbo or gain < -doubt:
+        if _merit(rival) <= _merit(fit) or gain < -doubt:
             return fit, limited
         grew = np.greater(rival.form.ranks, fit.form.ranks)
-        # Per reading, the bound's rise is the share by which the noise fell: it speaks where the fold is unsure.
-        if (
-            not grew.any()
-            or np.clip((rival.elbo - fit.elbo) / fit.noise.count, gain, gain + doubt) < _WORTHWHILE
-        ):
+        # Per reading, the bound's rise is the share by which the noise fell. It speaks if the fold is unsure.
+        gain = np.clip((rival.elbo - fit.elbo) / fit.noise.count, gain, gain + doubt)
+        if not grew.any() or gain < max(_WORTHWHILE, _WORTHWHILE_PER_CORE_ELEMENT * rival.core.mean.size):
             return rival, limited
         rests_above[axes] = np.where(grew, np.inf, _UNCOVERING * rival.noise.variance)[axes]
         # After a step that was partly pruned away, the next is no longer than what stayed.
         stayed = np.subtract(rival.form.ranks, fit.form.ranks).clip(1)
         steps = np.where(np.equal(rival.form.ranks, ranks) & grew, _full_steps(rival.form), stayed)
         fit = rival
+
+
+def _sweep_to_verdict(rival: TableFit, elbo_to_beat: float, settings: Settings) -> None:
+    """Until it converges, or its lead dwarfs what a sweep adds. Later rounds polish it further."""
+    for elbo in islice(ascent(rival, settings), 2 * _FEW_SWEEPS):
+        rise = elbo - rival.history[-2] if len(rival.history) > 1 else np.inf
+        converged = len(rival.history) >= _FEW_SWEEPS and rise < settings.tol * rival.noise.count
+        if converged or rise < _CLEAR_LEAD * (elbo - elbo_to_beat):
+            return
 
 
 def _full_steps(form: Form) -> Array:
@@ -119,9 +118,8 @@ def _larger_ranks(fit: TableFit, steps: dict[int, int], max_rank: int | None) ->
         for axis in sorted(steps, key=lambda axis: -weakest[axis]):
             if form.ranks[axis] + step < wanted[axis]:
                 ranks[axis] += 1
-                if ranks[axis] > (max_rank or np.inf) or not _is_affordable(
-                    replace(form, ranks=tuple(ranks))
-                ):
+                trial = replace(form, ranks=tuple(ranks))
+                if ranks[axis] > (max_rank or np.inf) or not _is_affordable(trial):
                     ranks[axis] -= 1
                     limited |= step == 0 and weakest[axis] > _DOUBTFUL_RETURN
     return tuple(ranks), limited
@@ -133,6 +131,15 @@ def _is_affordable(form: Form, share: float = 1.0) -> bool:
         and form.work() <= share * _LARGEST_WORK
         and max(map(form.width, range(form.n_modes))) <= _LARGEST_WIDTH
     )
+
+
+def _merit(fit: TableFit) -> float:
+    """The bound, with part of its divergence forgiven.
+
+    A factorised posterior pays for rotations and scalings that change no value, so the bound alone would drop
+    components that predict well.
+    """
+    return fit.elbo + _FORGIVEN * (fit.core.divergence + sum(factor.divergence for factor in fit.factors))
 
 
 def trimmed(fit: TableFit, ranks: tuple[int, ...], settings: Settings) -> TableFit:
@@ -147,7 +154,7 @@ def trimmed(fit: TableFit, ranks: tuple[int, ...], settings: Settings) -> TableF
 
 
 def _pruned(fit: TableFit, settings: Settings) -> TableFit:
-    """Drop doubtful components for as long as the bound does not fall, fewer at a time after a failure."""
+    """Drop doubtful components for as long as the merit does not fall, fewer at a time after a failure."""
     ceiling = _DOUBTFUL_RETURN
     while True:
         returns = returns_on_cost(fit)
@@ -162,13 +169,10 @@ def _pruned(fit: TableFit, settings: Settings) -> TableFit:
         rival = without(fit, dropped)
         for _ in islice(ascent(rival, settings), 2 * _FEW_SWEEPS):
             if len(rival.history) > 1:
-                behind, pace = fit.elbo - rival.elbo, rival.elbo - rival.history[-2]
+                behind, pace = _merit(fit) - _merit(rival), rival.elbo - rival.history[-2]
                 if behind < 0 or behind > _FEW_SWEEPS * pace:
                     break
-        settings.report(
-            f"   prune {fit.form.ranks} {fit.elbo:.0f} {[r.round(2) for r in returns]} -> {rival.form.ranks} {rival.elbo:.0f} in {len(rival.history)}"
-        )
-        if rival.elbo >= fit.elbo:
+        if _merit(rival) >= _merit(fit):
             fit = rival
         else:
             tried = [returns[axis][position] for axis in dropped for position in dropped[axis]]

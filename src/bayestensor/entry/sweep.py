@@ -71,7 +71,7 @@ class Fit(Generic[Part, Source]):
 def sweep(fit: Fit) -> None:
     """Update the core, each factor and the noise, and record the ELBO."""
     target_squares = _update_core(fit)
-    moments, factor = update_factors(fit), fit.factors[fit.form.sequence[-1]]
+    moments, factor = update_factors(fit), fit.factors[fit.form.order[-1]]
 
     looks = (len(fit.history) + 1) % _SWEEPS_BETWEEN_LOOKS == 0
     if isinstance(fit.entries, Table) and (looks or not fit.noise.is_plain):
@@ -85,7 +85,7 @@ def sweep(fit: Fit) -> None:
 
 def update_factors(fit: Fit) -> Moments:
     moments = fit.moments()
-    for mode in fit.form.sequence:
+    for mode in fit.form.order:
         factor = fit.factors[mode] = fit.factors[mode].updated(fit.entries.site_sums(moments, mode))
         moments.means[mode], moments.seconds[mode] = factor.mean, factor.second
     return moments

@@ -147,9 +147,11 @@ class FunctionalTensorTrain(FunctionalModel):
         self, problem: fitting.Problem, form: forms.Form, automatic: bool, settings: Settings
     ) -> fitting.Chosen:
         searches = automatic if self.order is None else isinstance(self.order, str) and self.order == "auto"
-        return (ordering.choose_with_order if searches else fitting.choose)(
+        fit, limited = (ordering.choose_with_order if searches else fitting.choose)(
             problem, form, automatic, settings
         )
+        order = min(fit.form.order, fit.form.order[::-1]) if searches else form.order
+        return fitting.Chosen(ordering.facing(fit, order), limited)
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
