@@ -21,7 +21,7 @@ def oracle(nu, coordinates, sites, lengthscale=LENGTHSCALE, variance=VARIANCE):
 @pytest.fixture(params=["one run", "two ends", "segments"])
 def n_sites(request, monkeypatch):
     if request.param != "one run":
-        monkeypatch.setattr(smoother, "_TWO_ENDED_SITES", 8)
+        monkeypatch.setattr(smoother, "_TWO_ENDED_WORK", 0)
     if request.param == "segments":
         monkeypatch.setattr(smoother, "_SEGMENT_BYTES", 0)
     return 151 if request.param == "segments" else 31

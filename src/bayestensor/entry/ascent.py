@@ -11,6 +11,7 @@ from bayestensor.entry.factor import Factor
 from bayestensor.entry.noise import reweighed
 from bayestensor.entry.sweep import Fit, sweep
 from bayestensor.foundations import packed
+from bayestensor.foundations.smoother import Sites
 from bayestensor.foundations.typing import Array, Report
 
 TableFit = Fit[Factor, Table]
@@ -18,6 +19,7 @@ TableFit = Fit[Factor, Table]
 _FIRST_PUSH, _LARGEST_PUSH = 0.4, 0.9
 # A push needs a copy of the moments to fall back on. Beyond this many numbers, memory matters more.
 _MOST_NUMBERS_COPIED = 2**24
+_NO_SITES = Sites(np.zeros((0, 0)), np.zeros((0, 0)))
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ def ascent(fit: TableFit, settings: Settings) -> Iterator[float]:
     push, earlier = _FIRST_PUSH, None
     for _ in range(settings.max_iter):
         means = [factor.mean for factor in fit.factors] if may_push and fit.history else None
+        # A sweep makes new sites; the old ones would only take up memory.
+        fit.factors = [replace(factor, sites=_NO_SITES) for factor in fit.factors]
         if earlier is None:
             sweep(fit)
         else:

@@ -18,7 +18,7 @@ from bayestensor.entry.overfitting import polished
 from bayestensor.entry.posterior import Latent, Posterior, relative_noise
 from bayestensor.entry.priors import Prior
 from bayestensor.entry.resolution import Resolution
-from bayestensor.entry.smoothness import with_best_smoothness
+from bayestensor.entry.smoothness import LONG_CHAIN, with_best_smoothness
 from bayestensor.foundations import packed
 from bayestensor.foundations.smoother import Sites
 from bayestensor.foundations.typing import Array
@@ -53,6 +53,8 @@ class Chosen(NamedTuple):
     fit: TableFit
     limited: bool
     """Whether a limit on the ranks stopped the search."""
+    searched: bool
+    """Whether the ranks were searched, since the smoothness was chosen."""
 
 
 class Components(NamedTuple):
@@ -69,6 +71,7 @@ class Result(NamedTuple):
     components: list[Components]
     history: list[float]
     converged: bool
+    flat: bool
 
 
 def choose(problem: Problem, form: Form, automatic: bool, settings: Settings) -> Chosen:
@@ -79,7 +82,7 @@ def choose(problem: Problem, form: Form, automatic: bool, settings: Settings) ->
     fit = _warm_fit(problem, replace(form, ranks=usual) if automatic else form, settings)
     # A start can fail either way: too few waves for one to resemble the data, or more than the data can support.
     other = form.ranks if automatic else tuple(map(max, usual, form.ranks))
-    if other != fit.form.ranks and is_flat(fit):
+    if other != fit.form.ranks and _is_flat(fit):
         fit = _warm_fit(problem, replace(form, ranks=other), settings)
         fit = search.trimmed(fit, form.ranks, settings)
     for mode, (factor, given) in enumerate(zip(fit.factors, problem.priors, strict=True)):
@@ -92,10 +95,10 @@ def choose(problem: Problem, form: Form, automatic: bool, settings: Settings) ->
         fit.history.clear()
         settle(fit, settings, _SWEEPS_TO_FORGET)
     if automatic:
-        return Chosen(*search.best_ranks(fit, problem.resolution, settings))
+        return Chosen(*search.best_ranks(fit, problem.resolution, settings), searched=True)
     if problem.resolution.adapt(fit) or not fit.history:
         settle(fit, settings, _SWEEPS_TO_LEARN)
-    return Chosen(fit, False)
+    return Chosen(fit, limited=False, searched=False)
 
 
 def _warm_fit(problem: Problem, form: Form, settings: Settings) -> TableFit:
@@ -107,9 +110,9 @@ def _warm_fit(problem: Problem, form: Form, settings: Settings) -> TableFit:
     return fit
 
 
-def finish(fit: TableFit, problem: Problem, settings: Settings) -> Result:
+def finish(chosen: Chosen, problem: Problem, settings: Settings) -> Result:
     """Calibrate the error bars, then give the fit its held-out rows."""
-    fit, overfits = polished(fit, settings)
+    fit, overfits = polished(chosen.fit, settings)
     held_out = _held_out_sums(fit)
     for fold in range(1, N_FOLDS if problem.count >= _FEWEST_TO_HOLD_OUT else 0):
         if held_out[0].sum() >= _ENOUGH_HELD_OUT:
@@ -119,7 +122,9 @@ def finish(fit: TableFit, problem: Problem, settings: Settings) -> Result:
         settle(other, settings, _SWEEPS_TO_FORGET, _SWEEPS_TO_FORGET)
         held_out += _held_out_sums(other)
 
-    fit.factors = [with_best_smoothness(factor, fit.noise.count) for factor in fit.factors]
+    for mode, factor in enumerate(fit.factors):
+        if chosen.searched or len(factor.mean) > LONG_CHAIN:
+            fit.factors[mode] = with_best_smoothness(factor, fit.noise.count)
     problem.resolution.restore(fit)
     hold_out(fit, problem.table, None)
     converged = settle(fit, settings, _SWEEPS_TO_LEARN if overfits else settings.max_iter) or overfits
@@ -139,11 +144,15 @@ def finish(fit: TableFit, problem: Problem, settings: Settings) -> Result:
         ),
     )
     return Result(
-        posterior, [_components(fit, mode) for mode in range(fit.form.n_modes)], fit.history, converged
+        posterior,
+        [_components(fit, mode) for mode in range(fit.form.n_modes)],
+        fit.history,
+        converged,
+        _is_flat(fit),
     )
 
 
-def is_flat(fit: TableFit) -> bool:
+def _is_flat(fit: TableFit) -> bool:
     """Whether the target varies, but the fitted mean hardly does."""
     total, squares, observed = fit.entries.total(partial(_squares, fit.moments()))
     return bool(observed > 0 and squares - total**2 / fit.noise.count < _FLAT * observed)

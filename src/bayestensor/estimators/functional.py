@@ -112,7 +112,7 @@ class FunctionalTensorTrain(FunctionalModel):
         kernels: Any = "auto",
         noise_by: Hashable = None,
         max_rank: int | None = None,
-        tol: float = 1e-3,
+        tol: float = 2e-3,
         max_iter: int = 200,
         random_state: Seed = None,
         progress: bool | str = "auto",
@@ -147,11 +147,11 @@ class FunctionalTensorTrain(FunctionalModel):
         self, problem: fitting.Problem, form: forms.Form, automatic: bool, settings: Settings
     ) -> fitting.Chosen:
         searches = automatic if self.order is None else isinstance(self.order, str) and self.order == "auto"
-        fit, limited = (ordering.choose_with_order if searches else fitting.choose)(
+        chosen = (ordering.choose_with_order if searches else fitting.choose)(
             problem, form, automatic, settings
         )
-        order = min(fit.form.order, fit.form.order[::-1]) if searches else form.order
-        return fitting.Chosen(ordering.facing(fit, order), limited)
+        order = min(chosen.fit.form.order, chosen.fit.form.order[::-1]) if searches else form.order
+        return chosen._replace(fit=ordering.facing(chosen.fit, order))
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)

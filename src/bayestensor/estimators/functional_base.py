@@ -40,7 +40,7 @@ class FunctionalModel(RegressorMixin, Model):
         kernels: Any = "auto",
         noise_by: Hashable = None,
         max_rank: int | None = None,
-        tol: float = 1e-3,
+        tol: float = 2e-3,
         max_iter: int = 200,
         random_state: Seed = None,
         progress: bool | str = "auto",
@@ -85,14 +85,14 @@ class FunctionalModel(RegressorMixin, Model):
         with progress_line(self.progress, type(self).__name__) as report, borrowed_threads():
             rng = np.random.default_rng(0 if self.random_state is None else self.random_state)
             settings = Settings(self.tol, self.max_iter, self.max_rank, rng, report)
-            fit, limited = self._choose(problem, form, automatic, settings)
-            result, flat = fitting.finish(fit, problem, settings), fitting.is_flat(fit)
+            chosen = self._choose(problem, form, automatic, settings)
+            result = fitting.finish(chosen, problem, settings)
         history = np.array(result.history) - target.count * np.log(target.scale)
         fitted = Fitted(
             columns, target, result.posterior, result.components, history, result.converged, n_rows
         )
         self._restore(functional_state.encoded(fitted))
-        self._warn(limited, flat)
+        self._warn(chosen.limited, result.flat)
         return self
 
     def predict(self, X: Any, return_std: bool = False, *, include_noise: bool = True) -> Any:

@@ -12,8 +12,9 @@ from bayestensor.foundations.typing import Array
 
 # The filter's trace is kept for one segment of this size at a time; earlier segments are filtered again.
 _SEGMENT_BYTES = 2**25
-# From this length on, a chain is filtered from both ends at once, on two threads.
-_TWO_ENDED_SITES = 256
+# From about this many multiplications on, a chain is filtered from both ends at once, on two threads.
+_TWO_ENDED_WORK = 120_000
+_OVERHEAD_PER_SITE = 100
 
 
 class Sites(NamedTuple):
@@ -42,7 +43,8 @@ def smooth(system: StateSpace, gaps: Array, sites: Sites) -> Smoothed:
     n_sites = len(sites.shift)
     mean, second = np.empty_like(sites.shift), np.empty_like(sites.precision)
     steps = np.concatenate([[np.inf], gaps, [np.inf]])
-    split = n_sites if n_sites < _TWO_ENDED_SITES else n_sites // 2
+    work = n_sites * (system.drift.size + _OVERHEAD_PER_SITE)
+    split = n_sites if work < _TWO_ENDED_WORK else (n_sites + 1) // 2
     ends = [_Run(system, steps[:split], Sites(*(part[:split] for part in sites)), mean, second)]
     if split < n_sites:
         far_sites = Sites(*(part[split:][::-1] for part in sites))
