@@ -141,6 +141,17 @@ def test_large_arrays_are_not_copied(shape):
     assert peak < noisy.nbytes / 4
 
 
+def test_the_search_over_many_modes_copies_no_type_or_layout():
+    truth = random_train((2,) * 23, 2, 0)
+    noisy = np.asfortranarray(add_noise(truth, 10, 1)[0], dtype=np.float32)
+    tracemalloc.start()
+    model = fit(noisy)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert model.ranks_ == truth.ranks
+    assert peak < noisy.nbytes
+
+
 def test_one_integer_is_clipped_and_end_ones_are_accepted():
     assert fit(NOISY[:2, :3], 7, tol=1).ranks_ == (2, 6, 7)
     assert fit(NOISY, [1, 3, 3, 3, 1]).ranks_ == (3, 3, 3)

@@ -56,7 +56,7 @@ def search_copy(observations: Observations, source: Source) -> SearchCopy | None
     if math.prod(sizes) > _LARGEST_COPY:
         return None
     if tuple(sizes) == shape:
-        return SearchCopy(in_memory(source), {}, 0.0)
+        return SearchCopy(source if type(source) is Source else in_memory(source), {}, 0.0)
     sizes = reduced_sizes([min(size, _LARGEST_BASIS) for size in shape], SMALL_CELLS, least=2)
     axes = [axis for axis, size in enumerate(shape) if sizes[axis] < size]
     samples = source.compute(*(_fibres(shape, axis, sizes[axis]) for axis in axes))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayestensor.dense.blocks import memory_order
 from bayestensor.dense.linalg import fixed_generator, safe_to_square
 from bayestensor.dense.observations import Observations
 from bayestensor.foundations.orders import count_ranks_asked
@@ -24,10 +25,15 @@ class _Spectrum(NamedTuple):
 
 
 class BondRanks:
-    """Estimates for a C-ordered array, all at one noise level: the lowest that any spectrum has shown."""
+    """Estimates for an array in main memory, all at one noise level: the lowest that any spectrum has shown."""
 
     def __init__(self, array: Array, observations: Observations) -> None:
         self._array, self._unit, self._known = array, observations.unit, observations.known_variance
+        axes = memory_order(array)
+        self._flat = array.transpose(axes).reshape(-1)
+        self._steps = {
+            axis: math.prod(array.shape[a] for a in axes[at + 1 :]) for at, axis in enumerate(axes)
+        }
         self._least = observations.resolution**2
         self._spectra: dict[frozenset[int], _Spectrum] = {}
         self._rng = fixed_generator()
@@ -65,10 +71,8 @@ class BondRanks:
         if n_rows * n_columns == array.size:
             matrix = _unfolding(array, rows, columns)
         else:
-            matrix = array.reshape(-1).take(
-                self._offsets(rows, n_rows)[:, None] + self._offsets(columns, n_columns)
-            )
-        matrix, unit = safe_to_square(matrix, self._unit)
+            matrix = self._flat.take(self._offsets(rows, n_rows)[:, None] + self._offsets(columns, n_columns))
+        matrix, unit = safe_to_square(matrix.astype(np.float64, copy=False), self._unit)
         values = np.linalg.eigvalsh(matrix @ matrix.T)[::-1]
         if values[len(values) // 2] < _LEAST_GRAM_RATIO * values[0]:
             values = np.linalg.svd(matrix.T, compute_uv=False) ** 2
@@ -78,8 +82,7 @@ class BondRanks:
         """Where in the flat array `count` random positions along these axes lie."""
         sizes = [self._array.shape[axis] for axis in axes]
         chosen = np.sort(self._rng.choice(math.prod(sizes), count, replace=False, shuffle=False))
-        steps = [math.prod(self._array.shape[axis + 1 :]) for axis in axes]
-        return np.dot(steps, np.unravel_index(chosen, sizes))
+        return np.dot([self._steps[axis] for axis in axes], np.unravel_index(chosen, sizes))
 
 
 def _unfolding(array: Array, rows: list[int], columns: list[int]) -> Array:
