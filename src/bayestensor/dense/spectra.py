@@ -25,7 +25,7 @@ class _Spectrum(NamedTuple):
 
 
 class BondRanks:
-    """Estimates for an array in main memory, all at one noise level: the lowest that any spectrum has shown."""
+    """Estimates for an array in main memory, all at the lowest noise level that any spectrum has shown."""
 
     def __init__(self, array: Array, observations: Observations) -> None:
         self._array, self._unit, self._known = array, observations.unit, observations.known_variance
