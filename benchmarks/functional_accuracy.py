@@ -62,8 +62,9 @@ def functional_accuracy():
     """Functional models against LightGBM.
 
     Means over five folds, default settings unless named. Beijing errors are in standard deviations of the
-    target, US errors in °F. LightGBM has 2,000 trees of 127 leaves, learning rate 0.05, 2,047 bins and at least
-    5 rows a leaf. "Ten columns" is a sum of sines of neighbouring pairs, shuffled, with 4,000 rows and noise 0.2.
+    target, US errors in °F. LightGBM has 2,000 trees of 127 leaves, learning rate 0.05, 2,047 bins and at
+    least 5 rows a leaf. "Ten columns" is a sum of sines of neighbouring pairs of columns, which are then
+    shuffled, with 4,000 rows and noise 0.2.
     """
     for name, form in CASES:
         seconds, ranks, rows = zip(*five_folds(name, form), strict=True)
@@ -83,7 +84,7 @@ def functional_accuracy():
 def functional_error_bars():
     """Error bars of the functional models.
 
-    The same fits. Coverage is that of `predict_interval` at 90%, over all test rows and within each fifth of the
+    The same fits. Coverage is that of `predict_interval` at 90%, over all test rows and in each fifth of the
     predicted standard deviation.
     """
     for name, form in CASES:

@@ -101,7 +101,7 @@ def _fit_parquet(folder, how):
 def functional_parquet():
     """Folders of Parquet files.
 
-    Three columns of 10⁴ distinct values at rank 3, in files of a million rows, each fit in a new process. Workers
+    Three columns of 10⁴ distinct values at rank 3, in files of 10⁶ rows, each fit in a new process. Workers
     have one thread each, and their memory is not counted.
     """
     ways = {2 * 10**6: ["Dask threads"], 2 * 10**7: ["in memory", "Dask threads", "1 worker", "2 workers"]}

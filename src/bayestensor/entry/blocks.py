@@ -68,7 +68,7 @@ class Observed(Block):
 def observed_blocks(
     index: Sequence[Array], n_sites: Sequence[int], target: Array, weight: Array
 ) -> list[Observed]:
-    """Blocks that depend only on what was read: not on the order of the rows, or on weights versus repeats."""
+    """Blocks that depend only on what was read: not on the rows' order, or on weights versus repeats."""
     order = np.lexsort([target, *(index[mode] for mode in np.argsort(n_sites, kind="stable"))])
     index, target = [column[order] for column in index], target[order]
     new_cell = np.concatenate([[True], np.any([np.diff(column) != 0 for column in index], axis=0)])

@@ -1,6 +1,6 @@
 """Error bars checked against rows that the fit has not seen.
 
-A factorised posterior is too sure of itself, and real noise is neither Gaussian nor even. The errors of held-out
+A factorised posterior is too sure of itself, and real noise is neither Gaussian nor even. Errors of held-out
 rows set the noise variance, a widening of the posterior variance, the growth of both with the predicted level
 where that is beyond doubt, and the shape of the tails.
 """
@@ -17,14 +17,14 @@ from bayestensor.entry.moments import Moments
 from bayestensor.entry.predictive import Calibration, level_powers, log_gaussian, widened
 from bayestensor.foundations.typing import Array
 
-# Held-out rows come back as sums over a grid: asinh(mean), log(posterior / noise variance), log(error² / variance).
+# Held-out rows come back as sums over a grid of asinh(mean), log(signal / noise) and log(error² / variance).
 _BINS = (20, 16, 48)
 _REACH = (2.5, 8.0, 8.0)
 # The model's own account of its errors counts as this many held-out rows.
 _PRIOR_ROWS = 16
 _WIDENINGS = np.geomspace(1, 30, 25)[:, None]
 _LOG_WIDENING_STD = 0.4
-# The log likelihood that a trend with the level must gain: chance gives this about once in three thousand fits.
+# The log likelihood that a trend with the level must gain. Chance gives this once in three thousand fits.
 _TREND_EVIDENCE = 8.0
 _ITERATIONS = 20
 
@@ -50,7 +50,7 @@ class _Groups(NamedTuple):
 def held_out_sums(
     table: Table, moments: Moments, noise_variance: float, relative_noise: Array | None
 ) -> Array:
-    """Sums that add up over folds; the first counts the rows. `relative_noise` is by site of the noise mode."""
+    """Sums that add up over folds; the first counts rows. `relative_noise` is by site of the noise mode."""
     return table.total(partial(_binned, moments, noise_variance, relative_noise))[0]
 
 
@@ -129,7 +129,7 @@ def _variances(groups: _Groups, least_noise: float, checked: float) -> tuple[flo
         noise = np.maximum(noise, least_noise)
     variances = signal + noise * groups.noise
     scores = log_gaussian(groups.squared_error, variances) @ groups.rows / _dispersion(groups, variances)
-    # The more of a prediction's variance is the model's own, the more its modes can have conspired to fit noise.
+    # The more of a prediction's variance is the model's own, the more its modes can conspire to fit noise.
     leverage = np.average(groups.signal / (groups.signal + least_noise * groups.noise), weights=groups.rows)
     surprise = (np.log(_WIDENINGS[:, 0]) + 2 * np.log(1 - 0.8 * leverage)) / _LOG_WIDENING_STD
     chances = special.softmax(scores - 0.5 * surprise**2)

@@ -56,7 +56,7 @@ class Table(ABC):
     def revised(
         self, function: Callable[[Observed], tuple[Observed, Sums]], mode: int | None = None
     ) -> tuple[Self, Sums]:
-        """A table of the blocks that `function` returns, and the total of the sums that it returns with them."""
+        """A table of the blocks that `function` returns, and the total of the sums that come with them."""
 
     def core_sums(self, moments: Moments) -> Sums:
         return self.total(partial(_core_sums, moments))

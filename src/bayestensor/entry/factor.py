@@ -37,7 +37,7 @@ class Factor:
         return expected_log_sites(self.sites, self.mean, self.second) - self.divergence
 
     def of_components(self, keep: Array) -> "Factor":
-        """Only these components, in this order. Without the others it is no longer a posterior, only a start."""
+        """Only these components, in this order. If any are left out, it is only a start."""
         prior = replace(
             self.prior, variance=self.prior.variance[keep], lengthscale=self.prior.lengthscale[keep]
         )
@@ -89,7 +89,7 @@ def expected_log_sites(sites: Sites, mean: Array, second: Array) -> float:
 
 
 def _scoring_step(prior: Prior, sites: Sites, smoothed: Smoothed) -> Array:
-    """Fisher scoring for each component: the exact gradient, over the information of an evenly sampled one."""
+    """Fisher scoring for each component: its exact gradient, over the information at evenly spaced sites."""
     nudge = 0.01
     shares, counts = prior.spectrum(prior.lengthscale)
     slopes = np.log(prior.spectrum(prior.lengthscale * np.exp(nudge))[0] / shares) / nudge

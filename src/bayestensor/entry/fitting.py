@@ -63,7 +63,7 @@ class Components(NamedTuple):
     order: Array
     """The most important first."""
     scale: Array
-    """In that order: what gives each a unit root mean square over the readings, and its largest value a plus."""
+    """In that order: what gives each a unit root mean square over the readings, and a positive peak."""
 
 
 class Result(NamedTuple):
@@ -80,7 +80,7 @@ def choose(problem: Problem, form: Form, automatic: bool, settings: Settings) ->
     form = form.longest_first(n_sites)
     usual = search.first_ranks(form, n_sites, problem.count, settings.max_rank if automatic else None)
     fit = _warm_fit(problem, replace(form, ranks=usual) if automatic else form, settings)
-    # A start can fail either way: too few waves for one to resemble the data, or more than the data can support.
+    # A start can have too few waves for one to resemble the data, or more than the data can support.
     other = form.ranks if automatic else tuple(map(max, usual, form.ranks))
     if other != fit.form.ranks and _is_flat(fit):
         fit = _warm_fit(problem, replace(form, ranks=other), settings)
@@ -137,7 +137,7 @@ def finish(chosen: Chosen, problem: Problem, settings: Settings) -> Result:
         core.intercept,
         core.intercept_variance,
         noise.mode,
-        noise.profile and Latent(noise.profile.prior, noise.profile.sites),
+        None if noise.profile is None else Latent(noise.profile.prior, noise.profile.sites),
         mean_relative,
         calibration.calibrated(
             held_out, noise.variance * mean_relative, mean_relative / noise.precision, problem.count

@@ -28,7 +28,7 @@ class Form(ABC):
     n_modes: int
     ranks: tuple[int, ...]
     order: tuple[int, ...] = ()
-    """The modes as a sweep visits them, which for a train is along its chain. By default, as they are numbered."""
+    """The modes as a sweep visits them, which for a train is along its chain. By default, as numbered."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "order", self.order or tuple(range(self.n_modes)))
@@ -92,7 +92,7 @@ class Form(ABC):
 
 
 def lifted_core(shape: tuple[int, ...], second: Array) -> Array:
-    """The core that gives a value's mean square from packed second moments: one packed axis for each of its own."""
+    """The core that gives a value's mean square from packed second moments, with each of its axes packed."""
     return np.bincount(_core_positions(shape).ravel(), second.ravel()).reshape(
         [packed.packed_size(side) for side in shape]
     )

@@ -19,7 +19,7 @@ _NURSING_SWEEPS = 3
 
 
 def started(form: Form, priors: list[Prior], noise: Noise, entries: Entries, rng: np.random.Generator) -> Fit:
-    """A first component that has the main effects, grown to the form's ranks. The priors have one component."""
+    """A first component with the main effects, grown to the form's ranks. The priors have one component."""
     parts = []
     for prior in priors:
         ones = np.ones((len(prior.coordinates), 1))
@@ -36,7 +36,7 @@ def started(form: Form, priors: list[Prior], noise: Noise, entries: Entries, rng
 def grown(fit: Fit, ranks: tuple[int, ...], rng: np.random.Generator) -> Fit:
     """With new components, after a few sweeps that take those at face value.
 
-    Until they have found what is left to explain they are mostly uncertainty, and the bound would extinguish them.
+    Until they find what is left to explain they are mostly uncertainty, and the bound would extinguish them.
     """
     old, form = fit.form, replace(fit.form, ranks=ranks)
     scales = [
@@ -71,7 +71,7 @@ def _cells(form: Form, mode: int) -> Array:
 
 
 def _is_old(old: Form, form: Form, mode: int) -> Array:
-    return (_cells(form, mode) < old.shape(old.rank_axes(mode))).all(axis=1)
+    return np.all(_cells(form, mode) < old.shape(old.rank_axes(mode)), axis=1)
 
 
 def _widened(factor: Factor, old: Form, form: Form, mode: int, rng: np.random.Generator) -> Factor:
@@ -82,7 +82,7 @@ def _widened(factor: Factor, old: Form, form: Form, mode: int, rng: np.random.Ge
     mean[:, is_old] = factor.mean
     old_shape, shape = old.shape(old.rank_axes(mode)), form.shape(form.rank_axes(mode))
     for column, cell in enumerate(_cells(form, mode)):
-        # A train has no core to scale new channels down, so nothing enters them until its factors are updated.
+        # A train has no core to scale new channels down, so nothing enters them until an update.
         if cell[0] < old_shape[0]:
             continue
         wave = np.sqrt(spread) * rng.choice([-1, 1]) * prior.wave(cell[0], rng)

@@ -64,7 +64,7 @@ class Noise:
 
 
 def reweighed(noise: Noise, table: Table, moments: Moments) -> tuple[Noise, Table]:
-    """Update each reading's chance of being wild, then the rest. Wild readings stand only if they raise the bound."""
+    """Update each reading's chance of being wild, then the rest. Wildness must raise the bound to stand."""
     share = noise.wild_share or _TRIAL_WILD_SHARE
     # On trial, the precision of the tame readings is that which keeps the variance.
     precision = noise.precision * replace(noise, wild_share=share).variance / noise.variance

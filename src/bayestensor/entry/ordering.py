@@ -19,6 +19,8 @@ from bayestensor.foundations.typing import Array
 _PROBES = 512
 _BANDS = 5
 _MOST_REORDERINGS = 2
+# Searches stop short of convergence, so bounds this close, per reading, are settled by the lower ranks.
+_NEAR_TIE = 0.02
 
 
 def choose_with_order(problem: Problem, form: Form, automatic: bool, settings: Settings) -> Chosen:
@@ -30,7 +32,8 @@ def choose_with_order(problem: Problem, form: Form, automatic: bool, settings: S
         if order is None:
             break
         rival = choose(problem, replace(form, order=order), automatic, settings)
-        if rival.fit.elbo <= best.fit.elbo:
+        smaller = sum(rival.fit.form.ranks) < sum(best.fit.form.ranks)
+        if rival.fit.elbo <= best.fit.elbo - smaller * _NEAR_TIE * problem.count:
             break
         best = rival
     return best

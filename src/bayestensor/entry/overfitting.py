@@ -13,7 +13,7 @@ from bayestensor.entry.blocks import Observed
 from bayestensor.entry.entries import Sums
 from bayestensor.entry.moments import Moments
 
-# Between the absolute error, which misses a few wild predictions, and the squared one, which sees nothing else.
+# Between the absolute error, which misses a few wild predictions, and the squared, which sees nothing else.
 _POWER = 1.5
 _SWEEPS_BETWEEN_CHECKS = 4
 _TOLERATED_LOSS = 0.005

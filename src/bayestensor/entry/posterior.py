@@ -34,7 +34,7 @@ class Query(NamedTuple):
 
     coordinates: Array
     """Ascending and distinct."""
-    index: Array
+    at: Array
     """(n,) into them."""
 
 
@@ -91,7 +91,7 @@ class Posterior:
         )
         intercepts = rng.normal(self.intercept, np.sqrt(self.intercept_variance), (n_draws, 1))
         moments, blocks = self._prepared(queries)
-        draws = np.empty((n_draws, len(queries[0].index)))
+        draws = np.empty((n_draws, len(queries[0].at)))
         for rows, block in blocks:
             values = np.empty((n_draws, len(rows)))
             for draw, core in enumerate(cores):
@@ -120,7 +120,7 @@ class Posterior:
             1 / self.calibration.noise_variance,
         )
         sizes = [len(query.coordinates) for query in queries]
-        return moments, query_blocks([query.index for query in queries], sizes)
+        return moments, query_blocks([query.at for query in queries], sizes)
 
 
 def relative_noise(mean: Array, second: Array) -> Array:

@@ -53,7 +53,7 @@ class Calibration:
         return special.logsumexp(densities, axis=1, b=self.tail_weights)
 
     def half_width(self, prediction: Prediction, level: float) -> Array:
-        """Of the central interval. The tail's mass is convex in it, so Newton's steps from below never overshoot."""
+        """Of the central interval. The tail's mass is convex in it, so Newton's steps never overshoot."""
         stds, tail = np.sqrt(self._variances(prediction)), (1 - level) / 2
         width = (stds * -special.ndtri(np.minimum(tail / self.tail_weights, 0.5))).max(axis=1)
         for _ in range(_QUANTILE_ITERATIONS):
@@ -71,7 +71,7 @@ class Calibration:
 
 
 def widened(variance: Array, widening: float | Array, checked: float | Array) -> Array:
-    """In full up to `checked`. Beyond, it fades: far from the data the variance is the prior's, and needs none."""
+    """In full up to `checked`, then fading: far from the data the variance is the prior's, and needs none."""
     return np.sqrt(variance**2 + (widening**2 - 1) * np.minimum(variance, checked) ** 2)
 
 
@@ -79,5 +79,5 @@ def level_powers(mean: Array, level_range: Array) -> Array:
     return np.vander(np.arcsinh(mean.clip(*level_range)), 3, increasing=True)
 
 
-def log_gaussian(squares: Array, variances: Array) -> Array:
+def log_gaussian(squares: Array, variances: Array | float) -> Array:
     return -0.5 * (squares / variances + np.log(2 * np.pi * variances))

@@ -1,4 +1,4 @@
-"""The prior of one mode's factor: independent components, each an unknown level plus a variation around it."""
+"""The prior of one mode's factor: independent components, each varying around an unknown level."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
@@ -42,7 +42,7 @@ class Prior(ABC):
 
     @abstractmethod
     def spectrum(self, lengthscale: Array) -> tuple[Array, Array]:
-        """Roughly, the eigenvalues (B, R) of the correlation over S sites, over S, and how many (B,) of each."""
+        """Roughly, the eigenvalues (B, R) of the sites' correlation, over S; and how many (B,) of each."""
 
     @abstractmethod
     def lengthscale_range(self) -> tuple[float, float]: ...
@@ -104,7 +104,7 @@ class MaternPrior(ChainPrior):
         return np.diff(coordinates)
 
     def spectrum(self, lengthscale: Array) -> tuple[Array, Array]:
-        # The spectral density is Student's t with 2ν degrees of freedom. What is finer than the sites is white.
+        # The spectral density is Student's t with 2ν degrees of freedom; beyond the sites' reach, white.
         n_sites = len(self.coordinates)
         edges = 0.5 * (2.0 * n_sites) ** _BAND_EDGES
         beyond = 2 * special.stdtr(2 * self.nu, -np.pi * edges[:, None] * lengthscale)
@@ -141,7 +141,7 @@ class PeriodicPrior(Prior):
 
     def posterior(self, sites: Sites) -> Smoothed:
         mean, root, log_normaliser = self._whitened_coefficients(sites)
-        # Each coefficient's term in the gradient, and its share of a degree of freedom; the level has neither.
+        # Each coefficient's term in the gradient and share of a degree of freedom. The level has neither.
         spread = np.square(root).sum(axis=-1)
         surplus, freedom = (mean**2 + spread - 1)[1:], (1 - spread)[1:]
         nudged = [np.log(self._shares(self.lengthscale * np.exp(step))) for step in (1e-5, -1e-5)]

@@ -1,6 +1,6 @@
 """Fewer sites while the model is being chosen. The final sweeps always see every site.
 
-Where a mode's functions are smooth on the scale of its sites, runs of neighbouring sites can share one value at
+Where a mode's functions are smooth on the scale of its sites, runs of neighbours can share one value at
 almost no loss, and a sweep then costs a fraction.
 """
 
@@ -40,7 +40,7 @@ class Resolution:
         ]
 
     def adapt(self, fit: TableFit) -> bool:
-        """Move to the strides that the fit's functions allow; say whether they changed. A sweep must follow."""
+        """Move to the strides that the fit's functions allow. If they changed, a sweep must follow."""
         needed = []
         for factor in fit.factors:
             # A slope turns into steps whose mean square error is a twelfth of their height's square.

@@ -26,7 +26,7 @@ _CLEAR_LEAD = 0.1
 _UNCOVERING = 0.5
 # A component is put on trial when it returns less than this many times its cost.
 _DOUBTFUL_RETURN = 1.0
-# Another round is worth its time after one that cut the held-out error by this share; more, if it will be slow.
+# Another round is worth its time after one that cut the held-out error by this share; more, if it is slow.
 _WORTHWHILE, _WORTHWHILE_PER_CORE_ELEMENT = 0.02, 1e-4
 # The search stays within these sizes, at which a sweep over a usual table takes about a second.
 _LARGEST_CORE, _LARGEST_WORK, _LARGEST_WIDTH = 2000, 8000, 36
@@ -108,7 +108,7 @@ def _full_steps(form: Form) -> Array:
 
 
 def _larger_ranks(fit: TableFit, steps: dict[int, int], max_rank: int | None) -> tuple[tuple[int, ...], bool]:
-    """Up to so much larger on these axes, the most promising first; and whether one that pays was held back."""
+    """Up to so much larger on these axes, the most promising first; and whether a good one was held back."""
     form, n_sites = fit.form, [len(factor.mean) for factor in fit.factors]
     weakest = [returns.min() for returns in returns_on_cost(fit)]
     wanted = [rank + int(steps.get(axis, 0)) for axis, rank in enumerate(form.ranks)]

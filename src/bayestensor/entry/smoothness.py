@@ -47,7 +47,7 @@ def with_best_smoothness(factor: Factor, n_readings: float) -> Factor:
 def _tuned(factor: Factor, nu: float) -> Factor:
     prior = factor.prior
     assert isinstance(prior, MaternPrior)
-    # A smoother kernel makes the same wiggles with a shorter length scale, and never with one beyond the span.
+    # A smoother kernel makes the same wiggles with a shorter length scale, and none with one beyond the span.
     change = np.zeros_like(factor.step)
     change[1] = 0.5 * (prior.nu - nu) + (nu > prior.nu) * np.log(np.minimum(0.5 / prior.lengthscale, 1))
     rival = start(replace(prior, nu=nu).moved(change), factor.mean, factor.second)

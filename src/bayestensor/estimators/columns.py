@@ -41,7 +41,7 @@ class Column:
         if kind == "category":
             if kernel is not None and not isinstance(kernel, Categorical):
                 raise ValueError(
-                    f"Column {name!r} holds categories, which have no distances for a {type(kernel).__name__} "
+                    f"Column {name!r} holds categories, with no distances for a {type(kernel).__name__} "
                     "kernel. Convert it to numbers or datetimes, or give kernels by column."
                 )
             distinct = sorted(
@@ -81,7 +81,7 @@ class Column:
             if zoned != self.zoned:
                 had, has = ("a", "no") if self.zoned else ("no", "a")
                 raise ValueError(
-                    f"Column {self.name!r} had {had} time zone in training and has {has} time zone here, so the "
+                    f"Column {self.name!r} had {had} time zone in training and has {has} zone here, so the "
                     "times cannot be compared. Use tz_localize to add or remove it."
                 )
             coordinates = self._scaled(plain)

@@ -16,8 +16,8 @@ from bayestensor.foundations.typing import Seed
 class FunctionalTucker(FunctionalModel):
     """Readings as a small core combined with a few latent functions of each column.
 
-    Each latent function is a Gaussian process with its own length scale. This is the most accurate form for up
-    to about five columns (Fang et al., "Functional Bayesian Tucker Decomposition for Continuous-indexed Tensor
+    Each latent function is a Gaussian process with its own length scale. This form suits up to about five
+    columns (Fang et al., "Functional Bayesian Tucker Decomposition for Continuous-indexed Tensor
     Data", 2024).
 
     Parameters

@@ -77,17 +77,17 @@ class FunctionalModel(RegressorMixin, Model):
         for mode, prior in enumerate(priors):
             if len(prior.lengthscale) not in (1, form.width(mode)):
                 raise ValueError(
-                    f"The kernel of column {names[mode]!r} has {len(prior.lengthscale)} length scales. Give one, "
+                    f"The kernel of {names[mode]!r} has {len(prior.lengthscale)} length scales. Give one, "
                     "or fix the ranks and give one for each component."
                 )
         noise_mode = None if self.noise_by is None else tables.position_of(self.noise_by, names, "noise_by")
-        problem = fitting.Problem(table, target.count, priors, noise_mode)
+        problem = fitting.Problem(table, target.weight, priors, noise_mode)
         with progress_line(self.progress, type(self).__name__) as report, borrowed_threads():
             rng = np.random.default_rng(0 if self.random_state is None else self.random_state)
             settings = Settings(self.tol, self.max_iter, self.max_rank, rng, report)
             chosen = self._choose(problem, form, automatic, settings)
             result = fitting.finish(chosen, problem, settings)
-        history = np.array(result.history) - target.count * np.log(target.scale)
+        history = np.array(result.history) - target.weight * np.log(target.scale)
         fitted = Fitted(
             columns, target, result.posterior, result.components, history, result.converged, n_rows
         )
@@ -131,7 +131,7 @@ class FunctionalModel(RegressorMixin, Model):
         return self.predict(xr.Dataset(coords=coordinates), return_std, **options)
 
     def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Any, Any]:
-        """The lower and upper end of the central interval that holds a new measurement with this probability."""
+        """The ends of the central interval that holds a new measurement with this probability."""
         if not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1, such as 0.9, not {level!r}.")
 
@@ -171,16 +171,14 @@ class FunctionalModel(RegressorMixin, Model):
             query = own.query(values)
         with borrowed_threads():
             mean, std = self._fitted.posterior.functions(mode, query.coordinates)
-        rows = np.ix_(query.index, order)
+        rows = np.ix_(query.at, order)
         return (mean[rows] * scale, std[rows] * np.abs(scale)) if return_std else mean[rows] * scale
 
     def sample(self, X: Any, n: int = 1, random_state: Seed = None) -> Array:
         """`n` joint posterior draws of the signal, `(n, len(X))`. Without `random_state`, the model's own."""
         check_count("n", n)
         queries, form = self._queries(X), self._fitted.posterior.form
-        numbers = len(queries[0].index) + sum(
-            len(q.coordinates) * form.width(k) for k, q in enumerate(queries)
-        )
+        numbers = len(queries[0].at) + sum(len(q.coordinates) * form.width(k) for k, q in enumerate(queries))
         require_memory(16 * n * numbers, f"A sample of {n} draws", "Ask for fewer draws or rows at a time.")
         rng = np.random.default_rng(self.random_state if random_state is None else random_state)
         with borrowed_threads():
@@ -218,7 +216,7 @@ class FunctionalModel(RegressorMixin, Model):
             )
         if core_size > _LARGEST_CORE or form.work() > _LARGEST_WORK:
             raise ValueError(
-                f"A Tucker core of ranks {form.ranks} has {core_size:,} elements and is too large to fit. Use "
+                f"A Tucker core of ranks {form.ranks} has {core_size:,} elements, too large to fit. Use "
                 "FunctionalCP or FunctionalTensorTrain, whose size grows only in step with the number of "
                 "columns, or lower ranks."
             )
@@ -232,7 +230,7 @@ class FunctionalModel(RegressorMixin, Model):
             warnings.warn(message, RankWarning, stacklevel=3)
         elif limited:
             message = (
-                f"The ranks reached {self.ranks_}, the limit that keeps the search quick, and the data supports "
+                f"The ranks reached {self.ranks_}, the limit that keeps the search quick. The data supports "
                 "more. Give higher ranks, or try one of the other functional forms."
             )
             warnings.warn(message, RankWarning, stacklevel=3)
@@ -289,6 +287,7 @@ class FunctionalModel(RegressorMixin, Model):
                 fitted.columns, posterior.latents, fitted.components, strict=True
             )
         }
-        vars(self).pop("feature_names_in_", None)
         if all(isinstance(name, str) for name in names):
             self.feature_names_in_ = np.array(names, object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_

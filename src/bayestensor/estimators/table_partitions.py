@@ -92,7 +92,7 @@ def _joined(*surveys: Survey) -> Survey:
     for name, values in joined.items():
         if len(values) > _MOST_SITES:
             raise ValueError(
-                f"Column {name!r} has more than {_MOST_SITES:,} distinct values, the limit for a partitioned table. "
+                f"Column {name!r} has more than {_MOST_SITES:,} distinct values, the limit with partitions. "
                 "Round it to the precision that matters."
             )
     return (

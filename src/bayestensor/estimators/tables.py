@@ -21,8 +21,8 @@ class Target(NamedTuple):
     name: Hashable
     offset: float
     scale: float
-    count: float
-    """The total weight of the rows."""
+    weight: float
+    """The total of the rows."""
 
 
 class CheckedRows(NamedTuple):
@@ -95,7 +95,7 @@ def require_complete(frame: pd.DataFrame) -> None:
 def checked_target(y: Any, n_rows: int) -> Array:
     name = f"y ({y.name!r})" if isinstance(getattr(y, "name", None), str) else "y"
     if isinstance(y, np.ma.MaskedArray):
-        y = y.astype(float).filled(np.nan)
+        y = np.ma.filled(y.astype(float), np.nan)
     values = pd.Series(column_or_1d(y, warn=True) if n_rows else y)
     if len(values) != n_rows:
         raise ValueError(f"X has {n_rows} rows, but {name} has {len(values)} values.")
@@ -131,7 +131,7 @@ def kernels_by_column(kernels: Any, names: Sequence[Hashable]) -> list[Kernel | 
             chosen[position_of(column, names, "kernels")] = kernel
         elif not (isinstance(kernel, str) and kernel == "auto"):
             raise TypeError(
-                f"kernels must be 'auto', a kernel from bayestensor.kernels, or a dict of them, not {kernel!r}."
+                f"kernels must be 'auto', a kernel of bayestensor.kernels, or a dict of them, not {kernel!r}."
             )
     return chosen
 

@@ -30,7 +30,7 @@ class Trace(NamedTuple):
     mean: Array
     """(S, R) of u, filtered."""
     gains: Array
-    """(S, D, 2R) the filtered state's covariance with u, then its derivative with respect to the predicted u."""
+    """(S, D, 2R) the filtered state's covariance with u, then its derivative by the predicted u."""
     evidence: Array
     """(S, R) (I + ΛS)⁻¹ (η − Λu), the site's own slope at the predicted u."""
     information: Array
@@ -44,7 +44,7 @@ def empty_trace(n_sites: int, width: int, size: int) -> Trace:
 
 @compiled
 def discretise(system: StateSpace, gap: float, transposed: Array, noise: Array, work: Array) -> None:
-    """Write the nonzero elements of the (D, D) transposed transition and process noise. `work` holds 16 numbers."""
+    """Write the nonzeros of the (D, D) transposed transition and process noise. `work` holds 16 numbers."""
     rate, variance, transition_terms, noise_terms = system[:4]
     width, n, top = len(rate), len(transition_terms), len(noise_terms)
     for c in range(width):
@@ -179,7 +179,7 @@ def filter_sites(
                 gains[s, i, width + j] = inverse[i, j] if i < width else -pulled[j, i]
             mean[i] = total
             for j in range(i, size):
-                # The rows of u come from a product, not a difference, so a sharp site cannot make them negative.
+                # The rows of u are a product, not a difference, so a sharp site cannot make them negative.
                 covariance[i, j] = covariance[j, i] = (
                     cross[i, j] if i < width else predicted[i, j] - moved[i, j]
                 )

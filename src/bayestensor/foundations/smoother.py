@@ -39,7 +39,7 @@ class Smoothed(NamedTuple):
 
 
 def smooth(system: StateSpace, gaps: Array, sites: Sites) -> Smoothed:
-    """The posterior at each site. `gaps` (S − 1,) are their distances; an infinite one forgets all but the level."""
+    """The posterior at each site. `gaps` (S − 1,) part them; an infinite one forgets all but the level."""
     n_sites = len(sites.shift)
     mean, second = np.empty_like(sites.shift), np.empty_like(sites.precision)
     steps = np.concatenate([[np.inf], gaps, [np.inf]])

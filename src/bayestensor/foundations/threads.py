@@ -28,7 +28,7 @@ def _pool(process: int, n_threads: int) -> ThreadPoolExecutor:
 
 
 class _Loan:
-    """BLAS's limit is one setting for the whole process: the first caller takes it and the last restores it."""
+    """BLAS's limit is one setting for the process: the first caller takes it and the last restores it."""
 
     lock = threading.Lock()
     holders = 0
