@@ -14,10 +14,11 @@ from bayestensor.entry import growth
 from bayestensor.entry.ascent import Settings, ascent
 from bayestensor.entry.blocks import N_FOLDS, observed_blocks
 from bayestensor.entry.entries import MemoryTable
-from bayestensor.entry.fitting import Problem, choose
+from bayestensor.entry.fitting import choose
 from bayestensor.entry.forms import CP, TensorTrain, Tucker
 from bayestensor.entry.noise import Noise
 from bayestensor.entry.priors import MaternPrior
+from bayestensor.entry.problem import Problem
 from bayestensor.entry.sweep import sweep
 from bayestensor.foundations import packed
 
@@ -136,9 +137,9 @@ def test_elbo_equals_a_naive_recomputation(form, n_sweeps):
 
 @given(st.sampled_from(FORMS), st.integers(0, 999), st.sampled_from([2, np.inf]), st.sampled_from([None, 0]))
 def test_elbo_never_falls(form, seed, tails, noise_mode):
-    table, count, priors = tiny_problem(form.n_modes, seed, tails=tails)
+    table, _, priors = tiny_problem(form.n_modes, seed, tails=tails)
     settings = Settings(0.0, 20, None, np.random.default_rng(seed), lambda text: None)
-    fit = choose(Problem(table, count, priors, noise_mode), form, False, settings).fit
+    fit = choose(Problem(table, priors, noise_mode), form, False, settings).fit
     list(islice(ascent(fit, settings), 15))
     assert np.diff(fit.history).min() > -1e-7
 

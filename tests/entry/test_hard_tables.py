@@ -188,3 +188,22 @@ def test_a_vast_index_space_is_never_formed():
 def test_refusals_name_the_cause(options, table, target, message):
     with pytest.raises((ValueError, TypeError), match=message):
         bt.FunctionalTucker(**options).fit(table, target)
+
+
+@pytest.mark.parametrize("weight", [1e-300, 1 / 400, 2, 100, 1e15])
+def test_copied_rows_and_weights_of_any_size_are_not_taken_for_an_absence_of_noise(weight):
+    rng = np.random.default_rng(0)
+    points = rng.random((2400, 2))
+    values = np.sin(5 * points[:, 0]) * np.cos(3 * points[:, 1]) + 0.1 * rng.normal(size=2400)
+    model = bt.FunctionalTucker().fit(points[:400], values[:400], weight)
+    assert model.noise_std_ == pytest.approx(0.1, rel=0.15)
+    assert 0.86 < coverage(model, points[400:], values[400:]) < 0.94
+
+
+def test_repeats_count_in_full_where_they_are_the_evidence():
+    rng = np.random.default_rng(0)
+    label, effects = rng.integers(50, size=1000), rng.normal(size=50)
+    assert bt.FunctionalCP().fit({"label": label.astype(str)}, effects[label]).noise_std_ < 0.01
+    cells = rng.integers(4, size=(20_000, 2))
+    chance = 0.1 + 0.05 * cells.prod(axis=1)
+    assert rms(bt.FunctionalCP().fit(cells, rng.random(20_000) < chance).predict(cells) - chance) < 0.015

@@ -9,6 +9,7 @@ import numpy as np
 from bayestensor.foundations.typing import Array
 
 N_FOLDS = 8
+_MOST_BOUND = 8
 
 # A block's work arrays have a row per site, so blocks are cut to hold about this many sites.
 _BLOCK_SITES = 1024
@@ -33,8 +34,14 @@ class Observed(Block):
     target: Array
     copies: Array
     """How many readings each entry stands for."""
+    bound: Array
+    """Whether it is held out whole, with all else at its coordinates.
+
+    A few readings at one place often share an error, or are one reading repeated. Left in, one would give the
+    others away.
+    """
     first_fold: Array
-    """The fold of its first reading; further readings go to the following folds in turn."""
+    """The fold of its first reading. Unless it is bound, further readings go to the next folds in turn."""
     held_out: int | None
     """The fold that the fit does not see."""
     weight: Array
@@ -43,8 +50,15 @@ class Observed(Block):
     def in_fold(self, fold: int | None) -> Array:
         if fold is None:
             return np.zeros(len(self.copies))
-        rounds = np.floor(self.copies / N_FOLDS)
-        return rounds + (self.copies - N_FOLDS * rounds - (fold - self.first_fold) % N_FOLDS).clip(0, 1)
+        turn, rounds = (fold - self.first_fold) % N_FOLDS, np.floor(self.copies / N_FOLDS)
+        dealt = rounds + (self.copies - N_FOLDS * rounds - turn).clip(0, 1)
+        return np.where(self.bound, self.copies * (turn == 0), dealt)
+
+    @property
+    def checks(self) -> Array:
+        """How many separate checks on the fit each entry's held-out readings give."""
+        held_out = self.in_fold(self.held_out)
+        return np.where(self.bound, held_out > 0, held_out)
 
     @property
     def seen(self) -> Array:
@@ -76,11 +90,22 @@ def observed_blocks(
     copies = np.add.reduceat(weight[order], distinct)
     index, target, new_cell = [column[distinct] for column in index], target[distinct], new_cell[distinct]
 
-    position = np.arange(len(target))
-    place_in_cell = position - np.maximum.accumulate(position * new_cell)
+    starts, cell = np.flatnonzero(new_cell), np.cumsum(new_cell) - 1
+    alike = np.maximum.reduceat(copies, starts) == np.minimum.reduceat(copies, starts)
+    bound = (alike & (np.diff(starts, append=len(cell)) <= _MOST_BOUND))[cell]
+    place_in_cell = np.where(bound, 0, np.arange(len(cell)) - starts[cell])
     first_fold = (_scrambled([*index, place_in_cell]) % N_FOLDS).astype(np.int8)
     return [
-        Observed(block.sites, block.index, target[rows], copies[rows], first_fold[rows], None, copies[rows])
+        Observed(
+            block.sites,
+            block.index,
+            target[rows],
+            copies[rows],
+            bound[rows],
+            first_fold[rows],
+            None,
+            copies[rows],
+        )
         for rows, block in _cut(index, n_sites)
     ]
 

@@ -55,7 +55,7 @@ def held_out_sums(
 
 
 def _binned(moments: Moments, noise_variance: float, relative_noise: Array | None, block: Observed) -> Sums:
-    weight, (mean, signal) = block.in_fold(block.held_out), moments.signal(block)
+    weight, (mean, signal) = block.checks, moments.signal(block)
     noise = np.ones(len(mean))
     if moments.noise_mode is not None and relative_noise is not None:
         noise = block.at_entries(relative_noise, moments.noise_mode)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Protocol, Self
 
@@ -77,6 +78,15 @@ class Table(ABC):
         table.held_out = fold
         return table, float(count)
 
+    def size(self) -> tuple[int, float]:
+        """The number of distinct entries, and of readings."""
+        n_entries, n_readings = self.total(_size)
+        return int(n_entries), float(n_readings)
+
+    def scaled(self, factor: float) -> Self:
+        """The table in which each reading counts `factor` times."""
+        return self if factor == 1 else self.revised(partial(_scaled, factor))[0]
+
     def merged(self, strides: Sequence[int]) -> Self:
         """The table in which each run of so many neighbouring sites is one site."""
         table, _ = self.revised(partial(_merged, strides))
@@ -144,6 +154,14 @@ def _holding_out(fold: int | None, block: Observed) -> tuple[Observed, Sums]:
 
 def _readings_by_site(mode: int, block: Observed) -> Sums:
     return (np.bincount(block.index[mode], block.copies)[:, None],)
+
+
+def _size(block: Observed) -> Sums:
+    return np.array(len(block.copies)), block.copies.sum()
+
+
+def _scaled(factor: float, block: Observed) -> tuple[Observed, Sums]:
+    return replace(block, copies=factor * block.copies, weight=factor * block.weight), ()
 
 
 def _merged(strides: Sequence[int], block: Observed) -> tuple[Observed, Sums]:

@@ -1,23 +1,23 @@
 """A whole fit of a table: choose the model without one fold, check it on that fold, finish it on all rows."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from bayestensor.entry import calibration, growth, search
+from bayestensor.entry import calibration, search
 from bayestensor.entry import factor as factors
 from bayestensor.entry.ascent import Settings, TableFit, hold_out, settle
 from bayestensor.entry.blocks import N_FOLDS, Observed
-from bayestensor.entry.entries import Sums, Table
+from bayestensor.entry.entries import Sums
 from bayestensor.entry.forms import Form
 from bayestensor.entry.moments import Moments
 from bayestensor.entry.noise import Noise
 from bayestensor.entry.overfitting import polished
 from bayestensor.entry.posterior import Latent, Posterior, relative_noise
 from bayestensor.entry.priors import Prior
-from bayestensor.entry.resolution import Resolution
+from bayestensor.entry.problem import Problem
 from bayestensor.entry.smoothness import LONG_CHAIN, with_best_smoothness
 from bayestensor.foundations import packed
 from bayestensor.foundations.smoother import Sites
@@ -25,28 +25,9 @@ from bayestensor.foundations.typing import Array
 
 # Further folds are held out in turn until the error bars rest on this many rows.
 _ENOUGH_HELD_OUT = 1000
-# Below this, a fold is too large a loss and too small a check.
-_FEWEST_TO_HOLD_OUT = 16
 _SWEEPS_TO_FORGET = 10
 _SWEEPS_TO_LEARN = 4
 _FLAT = 0.002
-# The start supposes little noise, so that the first sweeps follow the data and do not shrink to the mean.
-_FIRST_NOISE_PRECISION = 10.0
-
-
-@dataclass(frozen=True)
-class Problem:
-    """A standardised table, and what is fixed about its model."""
-
-    table: Table
-    count: float
-    priors: list[Prior]
-    """With one component each, or all of them where the user gave their length scales."""
-    noise_mode: int | None
-
-    @cached_property
-    def resolution(self) -> Resolution:
-        return Resolution(self.table, self.priors, self.noise_mode)
 
 
 class Chosen(NamedTuple):
@@ -72,18 +53,19 @@ class Result(NamedTuple):
     history: list[float]
     converged: bool
     flat: bool
+    count: float
+    """How many readings the bound is of."""
 
 
 def choose(problem: Problem, form: Form, automatic: bool, settings: Settings) -> Chosen:
     """Fit all but the first fold, at the form's ranks or at the best ones."""
-    n_sites = [len(prior.coordinates) for prior in problem.priors]
-    form = form.longest_first(n_sites)
-    usual = search.first_ranks(form, n_sites, problem.count, settings.max_rank if automatic else None)
-    fit = _warm_fit(problem, replace(form, ranks=usual) if automatic else form, settings)
+    usual = problem.first_form(form, settings.max_rank if automatic else None)
+    form = form.longest_first(problem.table.n_sites)
+    fit = problem.warm_fit(usual if automatic else form, settings)
     # A start can have too few waves for one to resemble the data, or more than the data can support.
-    other = form.ranks if automatic else tuple(map(max, usual, form.ranks))
+    other = form.ranks if automatic else tuple(map(max, usual.ranks, form.ranks))
     if other != fit.form.ranks and _is_flat(fit):
-        fit = _warm_fit(problem, replace(form, ranks=other), settings)
+        fit = problem.warm_fit(replace(form, ranks=other), settings)
         fit = search.trimmed(fit, form.ranks, settings)
     for mode, (factor, given) in enumerate(zip(fit.factors, problem.priors, strict=True)):
         if len(given.lengthscale) > 1:
@@ -101,20 +83,11 @@ def choose(problem: Problem, form: Form, automatic: bool, settings: Settings) ->
     return Chosen(fit, limited=False, searched=False)
 
 
-def _warm_fit(problem: Problem, form: Form, settings: Settings) -> TableFit:
-    table, priors = problem.resolution.first(problem.count)
-    table, count = table.holding_out(0 if problem.count >= _FEWEST_TO_HOLD_OUT else None)
-    priors = [replace(prior, lengthscale=prior.lengthscale[:1]) for prior in priors]
-    fit = growth.started(form, priors, Noise(count, _FIRST_NOISE_PRECISION), table, settings.rng)
-    search.warm_up(fit, problem.resolution, settings)
-    return fit
-
-
 def finish(chosen: Chosen, problem: Problem, settings: Settings) -> Result:
     """Calibrate the error bars, then give the fit its held-out rows."""
     fit, overfits = polished(chosen.fit, settings)
     held_out = _held_out_sums(fit)
-    for fold in range(1, N_FOLDS if problem.count >= _FEWEST_TO_HOLD_OUT else 0):
+    for fold in range(1, N_FOLDS if problem.can_hold_out else 0):
         if held_out[0].sum() >= _ENOUGH_HELD_OUT:
             break
         other = fit.copy()
@@ -140,7 +113,7 @@ def finish(chosen: Chosen, problem: Problem, settings: Settings) -> Result:
         None if noise.profile is None else Latent(noise.profile.prior, noise.profile.sites),
         mean_relative,
         calibration.calibrated(
-            held_out, noise.variance * mean_relative, mean_relative / noise.precision, problem.count
+            held_out, noise.variance * mean_relative, mean_relative / noise.precision, problem.n_entries
         ),
     )
     return Result(
@@ -149,6 +122,7 @@ def finish(chosen: Chosen, problem: Problem, settings: Settings) -> Result:
         fit.history,
         converged,
         _is_flat(fit),
+        problem.count,
     )
 
 

@@ -9,9 +9,10 @@ import numpy as np
 from bayestensor.entry.ascent import Settings, TableFit
 from bayestensor.entry.blocks import Observed
 from bayestensor.entry.entries import Sums
-from bayestensor.entry.moments import Moments
-from bayestensor.entry.fitting import Chosen, Problem, choose
+from bayestensor.entry.fitting import Chosen, choose
 from bayestensor.entry.forms import Form, TensorTrain
+from bayestensor.entry.moments import Moments
+from bayestensor.entry.problem import Problem
 from bayestensor.entry.rows import Rows
 from bayestensor.foundations.orders import propose_orders
 from bayestensor.foundations.typing import Array

@@ -53,7 +53,7 @@ def polished(fit: TableFit, settings: Settings) -> tuple[TableFit, bool]:
 
 
 def _loss_sums(before: Moments, after: Moments, block: Observed) -> Sums:
-    weight = block.in_fold(block.held_out)
+    weight = block.checks
     loss = np.abs(block.target - before.mean(block)) ** _POWER
     gain = loss - np.abs(block.target - after.mean(block)) ** _POWER
     return (np.array([weight.sum(), weight @ loss, weight @ gain, weight @ gain**2]),)

@@ -3,6 +3,7 @@
 The bound proposes, and rows that the fit has not seen can veto.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 from math import prod
@@ -47,7 +48,7 @@ def warm_up(fit: TableFit, resolution: Resolution, settings: Settings) -> None:
     settle(fit, settings, _FEW_SWEEPS, _FEW_SWEEPS)
 
 
-def first_ranks(form: Form, n_sites: list[int], count: float, max_rank: int | None) -> tuple[int, ...]:
+def first_ranks(form: Form, n_sites: Sequence[int], count: float, max_rank: int | None) -> tuple[int, ...]:
     """Where the search starts: the largest equal ranks that are cheap, and that so many readings support."""
     for rank in range(min(_FIRST_RANK, max_rank or _FIRST_RANK), 0, -1):
         trial = replace(form, ranks=(rank,) * len(form.ranks))

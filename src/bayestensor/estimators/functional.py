@@ -8,6 +8,7 @@ import numpy as np
 
 from bayestensor.entry import fitting, forms, ordering
 from bayestensor.entry.ascent import Settings
+from bayestensor.entry.problem import Problem
 from bayestensor.estimators.functional_base import FunctionalModel
 from bayestensor.estimators.tables import position_of
 from bayestensor.foundations.typing import Seed
@@ -144,7 +145,7 @@ class FunctionalTensorTrain(FunctionalModel):
         return replace(form, order=order)
 
     def _choose(
-        self, problem: fitting.Problem, form: forms.Form, automatic: bool, settings: Settings
+        self, problem: Problem, form: forms.Form, automatic: bool, settings: Settings
     ) -> fitting.Chosen:
         searches = automatic if self.order is None else isinstance(self.order, str) and self.order == "auto"
         chosen = (ordering.choose_with_order if searches else fitting.choose)(

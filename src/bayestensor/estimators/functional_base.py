@@ -17,6 +17,7 @@ from bayestensor.entry.ascent import Settings
 from bayestensor.entry.forms import Form
 from bayestensor.entry.posterior import Query
 from bayestensor.entry.predictive import Prediction
+from bayestensor.entry.problem import Problem, weighed
 from bayestensor.estimators import functional_state, table_inputs, tables
 from bayestensor.estimators.array_checks import check_count, check_limits
 from bayestensor.estimators.array_warnings import RankWarning
@@ -81,13 +82,13 @@ class FunctionalModel(RegressorMixin, Model):
                     "or fix the ranks and give one for each component."
                 )
         noise_mode = None if self.noise_by is None else tables.position_of(self.noise_by, names, "noise_by")
-        problem = fitting.Problem(table, target.weight, priors, noise_mode)
         with progress_line(self.progress, type(self).__name__) as report, borrowed_threads():
             rng = np.random.default_rng(0 if self.random_state is None else self.random_state)
             settings = Settings(self.tol, self.max_iter, self.max_rank, rng, report)
+            problem = weighed(Problem(table, priors, noise_mode), form, settings)
             chosen = self._choose(problem, form, automatic, settings)
             result = fitting.finish(chosen, problem, settings)
-        history = np.array(result.history) - target.weight * np.log(target.scale)
+        history = np.array(result.history) - result.count * np.log(target.scale)
         fitted = Fitted(
             columns, target, result.posterior, result.components, history, result.converged, n_rows
         )
@@ -146,7 +147,7 @@ class FunctionalModel(RegressorMixin, Model):
     def log_predictive_density(self, X: Any, y: Any) -> Array:
         """The log density of each measurement `y` at its row of `X`, in the target's own units."""
         prediction = self._prediction(X)
-        _, offset, scale, _ = self._fitted.target
+        _, offset, scale = self._fitted.target
         target = (tables.checked_target(y, len(prediction.mean)) - offset) / scale
         return self._fitted.posterior.calibration.log_density(prediction, target) - np.log(scale)
 
@@ -187,9 +188,7 @@ class FunctionalModel(RegressorMixin, Model):
     def _n_ranks(self, n_columns: int) -> int:
         raise NotImplementedError
 
-    def _choose(
-        self, problem: fitting.Problem, form: Form, automatic: bool, settings: Settings
-    ) -> fitting.Chosen:
+    def _choose(self, problem: Problem, form: Form, automatic: bool, settings: Settings) -> fitting.Chosen:
         return fitting.choose(problem, form, automatic, settings)
 
     def _checked_form(self, names: list[Hashable]) -> Form:

@@ -21,8 +21,6 @@ class Target(NamedTuple):
     name: Hashable
     offset: float
     scale: float
-    weight: float
-    """The total of the rows."""
 
 
 class CheckedRows(NamedTuple):
@@ -190,13 +188,12 @@ def standardiser(name: Any, summaries: Sequence[Array]) -> Target:
     counts, means, stds = np.array(summaries).T
     if not counts.any():
         raise ValueError("There is nothing to fit: the table has no rows, or all sample weights are zero.")
-    count, offset, between = target_summary(means[counts > 0], counts[counts > 0])
+    _, offset, between = target_summary(means[counts > 0], counts[counts > 0])
     within = np.sqrt(np.average((stds / (stds.max() or 1)) ** 2, weights=counts)) * stds.max()
     return Target(
         name if isinstance(name, str) else None,
         float(offset),
         float(np.hypot(between, within) or abs(offset) or 1.0),
-        float(count),
     )
 
 

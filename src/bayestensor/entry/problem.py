@@ -1,0 +1,88 @@
+"""A table ready to be fitted, and how much evidence its weights and repeats are."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from bayestensor.entry import growth, search
+from bayestensor.entry.ascent import Settings, TableFit
+from bayestensor.entry.entries import Table
+from bayestensor.entry.forms import Form
+from bayestensor.entry.noise import Noise
+from bayestensor.entry.overfitting import held_out_gain
+from bayestensor.entry.priors import Prior
+from bayestensor.entry.resolution import Resolution
+
+# Below this, a fold is too large a loss and too small a check.
+_FEWEST_TO_HOLD_OUT = 16
+# The start supposes little noise, so that the first sweeps follow the data and do not shrink to the mean.
+_FIRST_NOISE_PRECISION = 10.0
+# Mean readings per entry: up to the first nothing is at stake, and beyond the second sums lose precision.
+_ABOUT_ONE, _MOST_LITERAL = 1.25, 1000.0
+
+
+@dataclass(frozen=True)
+class Problem:
+    table: Table
+    """With a standardised target."""
+    priors: list[Prior]
+    """With one component each, or all of them where the user gave their length scales."""
+    noise_mode: int | None
+
+    @cached_property
+    def _size(self) -> tuple[int, float]:
+        return self.table.size()
+
+    @property
+    def n_entries(self) -> int:
+        return self._size[0]
+
+    @property
+    def count(self) -> float:
+        return self._size[1]
+
+    @property
+    def can_hold_out(self) -> bool:
+        return self.n_entries >= _FEWEST_TO_HOLD_OUT
+
+    @cached_property
+    def resolution(self) -> Resolution:
+        return Resolution(self.table, self.priors, self.noise_mode)
+
+    def first_form(self, form: Form, max_rank: int | None) -> Form:
+        """Where a search for its ranks starts."""
+        form = form.longest_first(self.table.n_sites)
+        return replace(form, ranks=search.first_ranks(form, self.table.n_sites, self.count, max_rank))
+
+    def warm_fit(self, form: Form, settings: Settings) -> TableFit:
+        """The first sweeps, on all but the first fold."""
+        table, priors = self.resolution.first(self.count)
+        table, count = table.holding_out(0 if self.can_hold_out else None)
+        priors = [replace(prior, lengthscale=prior.lengthscale[:1]) for prior in priors]
+        fit = growth.started(form, priors, Noise(count, _FIRST_NOISE_PRECISION), table, settings.rng)
+        search.warm_up(fit, self.resolution, settings)
+        return fit
+
+
+def weighed(problem: Problem, form: Form, settings: Settings) -> Problem:
+    """The problem as it stands, or with its weights scaled to a mean of 1, whichever predicts better.
+
+    A row that was copied, or weighted for its importance, is not several readings that agree exactly. Taken as
+    such it says that there is no noise, and the factors bend to every row.
+    """
+    mean = problem.count / problem.n_entries
+    if 1 / _ABOUT_ONE <= mean <= _ABOUT_ONE:
+        return problem
+    relative = replace(problem, table=problem.table.scaled(1 / mean))
+    if mean < 1:
+        return relative
+    literal = replace(problem, table=problem.table.scaled(min(_MOST_LITERAL / mean, 1)))
+    if not problem.can_hold_out:
+        return literal
+    fits = []
+    for option in (literal, relative):
+        fits.append(option.warm_fit(relative.first_form(form, settings.max_rank), settings))
+        option.resolution.restore(fits[-1])
+    gain, doubt = held_out_gain(*fits)
+    # A tie goes to the safer reading, unless that explains little: then the repeats are the only evidence.
+    benefit_of_doubt = 1.0 if fits[1].noise.variance < 0.25 else -0.5
+    return relative if gain > -benefit_of_doubt * doubt else literal
