@@ -7,6 +7,7 @@ ordinary contractions: of the mask with that train, and of the zero-filled data 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from bayestensor.entry.core import Core
 from bayestensor.entry.entries import Sums
 from bayestensor.entry.forms import TensorTrain
+from bayestensor.entry.grid_runs import Run, runs_with_gaps
 from bayestensor.entry.moments import Moments
 from bayestensor.entry.noise import Noise
 from bayestensor.entry.slices import SliceFactor, as_core, squared_core
@@ -44,6 +46,10 @@ class GridEntries:
         self.energy = float(np.vdot(*[values.ravel("K")] * 2))
         self._of_values, self._of_mask = of_values, of_mask
 
+    @cached_property
+    def runs(self) -> list[Run]:
+        return runs_with_gaps(self.observed, self.count)
+
     def core_sums(self, moments: Moments) -> Sums:
         """Begins a pass. The core is one number, whose sums follow from the first mode's."""
         modes = range(moments.form.n_modes)
@@ -69,7 +75,7 @@ class GridEntries:
         """Where the noise is so low that the sums cancel, each part's variance adds on its own."""
         if squares * _ELBO_ROUNDING > self.energy * self.count * np.finfo(float).eps:
             return squares
-        freedom = sum(factor.freedom for factor in fit.factors)
+        freedom = sum(factor.freedom.sum() for factor in fit.factors)
         variance = freedom / fit.noise.precision + self.energy * fit.core.covariance[0, 0]
         return self.distance(mean_cores(fit)) + float(variance)
 

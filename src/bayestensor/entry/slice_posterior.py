@@ -1,7 +1,6 @@
 """The posterior of a train with independent Gaussian slices, and its error bars in closed form."""
 
 import functools
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -9,14 +8,12 @@ import numpy as np
 
 from bayestensor.entry.forms import TensorTrain
 from bayestensor.entry.grid import GridFit, mean_cores
+from bayestensor.entry.grid_doubt import widenings
 from bayestensor.entry.slices import squared_core
 from bayestensor.foundations import cores as algebra
 from bayestensor.foundations import packed
 from bayestensor.foundations.train import Train, selected_array
 from bayestensor.foundations.typing import Array
-
-# About the most that can stay unfound, in noise variances for each slice and each row of a square unfolding.
-_HIDDEN_ENERGY = 8.0
 
 
 class SlicePosterior:
@@ -34,45 +31,42 @@ class SlicePosterior:
         the slice's R = r_left · r_right numbers.
     unit : float
         The last mode's roots are in multiples of this.
+    hidden_std : float
+        Of components too faint to be found, or found in error, taken as independent from cell to cell.
     """
 
-    def __init__(self, mean: Train, noise_std: float, roots: list[Array], unit: float) -> None:
+    def __init__(
+        self, mean: Train, noise_std: float, roots: list[Array], unit: float, hidden_std: float
+    ) -> None:
         shapes = [(core.shape[1], packed.packed_size(core[:, 0].size)) for core in mean.cores]
         if [root.shape for root in roots] != shapes:
             raise ValueError("The covariances do not have the shape of their mean.")
         self.mean, self.noise_std, self.roots, self.unit = mean, float(noise_std), roots, float(unit)
+        self.hidden_std = float(hidden_std)
         self._form = TensorTrain(mean.ndim, mean.ranks)
 
     @classmethod
-    def of(cls, fit: GridFit, order: Sequence[int], unit: float, widening: float) -> Self:
-        """A fit in the data's units, with its covariances multiplied by `widening`."""
+    def of(cls, fit: GridFit, order: Sequence[int], unit: float, hidden_variance: float) -> Self:
+        """A fit in the data's units, from `hidden_variance` in noise variances."""
         *cores, last = mean_cores(fit)
-        scales = np.sqrt(widening * _crowding(fit))
+        scales = [np.sqrt(by_slice)[:, None, None] for by_slice in widenings(fit)]
         roots = [factor.root.mT * scale for factor, scale in zip(fit.factors, scales, strict=True)]
         roots[-1] = roots[-1] * fit.core.mean[0]
-        entries, noise = fit.entries, fit.noise.precision**-0.5
-        if algebra.norm([*cores, last]) ** 2 * entries.count < noise**2 * entries.values.size:
-            # Nothing was found, and the learned prior has shrunk to a point. A faint train could still hide.
-            hidden = _HIDDEN_ENERGY * (sum(entries.values.shape) + math.sqrt(entries.values.size))
-            doubt = noise * math.sqrt(min(hidden / entries.count, 1.0))
-            roots = [
-                np.broadcast_to(np.eye(root.shape[1]) / root.shape[1] ** 0.25, root.shape) for root in roots
-            ]
-            roots[-1] = doubt * roots[-1]
-            cores, last = [np.zeros_like(core) for core in cores], np.zeros_like(last)
+        noise_std = unit * fit.noise.precision**-0.5
+        hidden_std = noise_std * hidden_variance**0.5
         # The roots are most of a model's size, and seven digits of them do.
         stored = [packed.pack(root).astype(np.float32) for root in roots]
-        return cls(Train([*cores, last * unit], order), unit * noise, stored, unit)
+        return cls(Train([*cores, last * unit], order), noise_std, stored, unit, hidden_std)
 
     def state(self) -> dict[str, Any]:
-        return {"mean": self.mean, "noise_std": self.noise_std, "roots": self.roots, "unit": self.unit}
+        return {name: getattr(self, name) for name in ("mean", "noise_std", "roots", "unit", "hidden_std")}
 
     def average(self, selection: Mapping[int, slice | Array]) -> Array:
         return selected_array(self.mean, selection)
 
     def cell_std(self, indices: Array) -> Array:
         variances = algebra.values_at(self._variance_cores, indices[:, list(self.mean.order)])
-        return self._std(variances)
+        return self._std(variances, 1.0)
 
     def std(self, selection: Mapping[int, slice | Array]) -> Array:
         parts = [selection.get(axis, slice(None)) for axis in self.mean.order]
@@ -82,7 +76,10 @@ class SlicePosterior:
             else self._variance_core(mode, part)
             for mode, part in enumerate(parts)
         ]
-        return self._std(algebra.full(cores)).transpose(np.argsort(self.mean.order))
+        gains = [np.ones(1) if isinstance(part, slice) else np.square(part).sum(axis=1) for part in parts]
+        return self._std(algebra.full(cores), functools.reduce(np.multiply.outer, gains)).transpose(
+            np.argsort(self.mean.order)
+        )
 
     def draws(self, count: int, rng: np.random.Generator) -> list[Train]:
         drawn = []
@@ -91,9 +88,16 @@ class SlicePosterior:
             noise = self._root(mode) @ rng.standard_normal((size, left * right, count))
             noise *= self.unit if mode == self.mean.ndim - 1 else 1.0
             drawn.append(core + noise.reshape(size, left, right, count).transpose(3, 1, 0, 2))
-        return [Train(cores, self.mean.order) for cores in zip(*drawn, strict=True)]
+        trains = [Train(cores, self.mean.order) for cores in zip(*drawn, strict=True)]
+        return [train + self._hidden_draw(rng) for train in trains] if self.hidden_std else trains
 
-    def _std(self, variances: Array) -> Array:
+    def _hidden_draw(self, rng: np.random.Generator) -> Train:
+        """Random signs of rank 1, whose cells are uncorrelated."""
+        signs = [rng.choice([-1.0, 1.0], (1, core.shape[1], 1)) for core in self.mean.cores]
+        return Train(signs, self.mean.order) * self.hidden_std
+
+    def _std(self, variances: Array, squared_weights: Array | float) -> Array:
+        variances += (self.hidden_std / self.unit) ** 2 * squared_weights
         np.sqrt(np.maximum(variances, 0.0, out=variances), out=variances)
         variances *= self.unit
         return variances
@@ -121,15 +125,3 @@ class SlicePosterior:
             square + spread,
         )
         return both[: 1 if mode == 0 else None, :, 1 if is_last else 0 :]
-
-
-def _crowding(fit: GridFit) -> Array:
-    """For each mode, the factor by which its variance would grow if the other cores were not taken as known.
-
-    On random cells the variance of least squares goes as 1 / (cells − unknowns), and a core's own posterior
-    counts only its own unknowns. This matters where there are just a few cells for each unknown.
-    """
-    count, own = fit.entries.count, np.array([factor.freedom for factor in fit.factors])
-    gauge_share = sum(rank**2 for rank in fit.form.ranks) / sum(factor.mean.size for factor in fit.factors)
-    spare = max(count - own.sum() * (1 - gauge_share), count / 4)
-    return np.maximum((count - own) / spare, 1.0)

@@ -4,7 +4,7 @@ Since A and B are full matrices, the prior has no preferred basis on either bond
 data do not support loses its variance and dies.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -44,22 +44,30 @@ class SliceFactor:
         return cls._with_best_prior(core.transpose(1, 0, 2).reshape(size, -1), root, np.eye(right), nothing)
 
     @property
-    def freedom(self) -> float:
-        """tr(ΛΣ): how many of the factor's numbers the data determine."""
-        return float(np.vdot(self.root @ packed.unpack(self.sites.precision), self.root))
+    def freedom(self) -> Array:
+        """(S,) tr(ΛΣ): how many of each slice's numbers the data determine."""
+        return np.einsum("sij,sij->s", self.root @ packed.unpack(self.sites.precision), self.root)
 
     def updated(self, sites: Sites) -> Self:
         """The exact posterior for these sites, and then a better prior for that posterior."""
         precision = packed.unpack(sites.precision)
         precision += np.kron(self.left_precision, self.right_precision)
-        return self._with_best_prior(*solve_slices(precision, sites.shift), self.right_precision, sites)
+        mean, root = solve_slices(precision, sites.shift)
+        # An empty slice only echoes the old prior, and would hold the new one back.
+        seen = sites.precision.any(axis=1)
+        if seen.all() or not seen.any():
+            return self._with_best_prior(mean, root, self.right_precision, sites)
+        part = self._with_best_prior(mean[seen], root[seen], self.right_precision, sites)
+        root[~seen] = np.kron(
+            *(inverse_root(side.copy()) for side in (part.left_precision, part.right_precision))
+        )
+        return replace(part, mean=mean, root=root, second=_second_moments(mean, root))
 
     @classmethod
     def _with_best_prior(cls, mean: Array, root: Array, right_precision: Array, sites: Sites) -> Self:
         size, right = len(mean), len(right_precision)
         left = mean.shape[1] // right
-        second = packed.pack(root.mT @ root)
-        second += packed.outer(mean)
+        second = _second_moments(mean, root)
         scatter = packed.unpack(second.mean(axis=0)).reshape(left, right, left, right)
         left_root = inverse_root(np.einsum("abcd,bd->ac", scatter, right_precision) / right)
         left_precision = left_root.T @ left_root
@@ -119,6 +127,12 @@ def _fill_inverse_root(matrices: Array, root: Array) -> None:
     coupling = matrices[..., bottom, top] @ root[..., top, top].mT
     _fill_inverse_root(matrices[..., bottom, bottom] - coupling @ coupling.mT, root[..., bottom, bottom])
     root[..., bottom, top] = root[..., bottom, bottom] @ -(coupling @ root[..., top, top])
+
+
+def _second_moments(mean: Array, root: Array) -> Array:
+    second = packed.pack(root.mT @ root)
+    second += packed.outer(mean)
+    return second
 
 
 def _log_determinant(triangles: Array) -> float:

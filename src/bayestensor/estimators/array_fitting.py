@@ -101,7 +101,7 @@ def _fit_with_gaps(array: Any, request: Request) -> Outcome:
     summary = Fit(cores, np.ones(0), 1.0, 1 / best.noise.precision, tuple(best.history))
     others = sorted(((*model, elbo) for model, elbo in search.others.items()), key=lambda row: -row[2])
     return Outcome(
-        SlicePosterior.of(best, train.order, data.observations.unit, search.widening),
+        SlicePosterior.of(best, train.order, data.observations.unit, search.hidden_variance),
         summary._replace(converged=search.converged, capped=search.capped),
         [(train.order, train.ranks, best.elbo), *others],
         data.observations,

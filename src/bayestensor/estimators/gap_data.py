@@ -22,7 +22,7 @@ from bayestensor.foundations.typing import Array
 _RESOLUTION = 1e-12
 _CACHED_CELLS = 2**15
 _HELD_OUT_SHARE = 0.125
-_HELD_OUT_RANGE = (500, 50_000)
+_MOST_HELD_OUT = 50_000
 # A group of cells that is cut off from the rest matters from this share on, which needs this many missing.
 _LARGE_GROUP, _LEAST_MISSING = 0.1, 0.375
 _SAMPLED_CELLS = 2**13
@@ -112,14 +112,14 @@ class GappyArray:
         known = self.observations.known_variance
         return Observations(Source(filled), known and math.sqrt(known / self.share))
 
-    def hold_out(self) -> None:
-        """Hide some observed cells from the fits, the same every time, if there are enough to tell by."""
-        fewest, most = _HELD_OUT_RANGE
-        if (n_held := min(int(_HELD_OUT_SHARE * self.count), most)) >= fewest:
+    def hold_out(self, fewest: int) -> bool:
+        """Hide some observed cells from the fits, the same every time, unless they would be too few."""
+        if (n_held := min(int(_HELD_OUT_SHARE * self.count), _MOST_HELD_OUT)) >= fewest:
             cells = np.flatnonzero(self.observed)
             self._held_out = cells[np.random.default_rng(0).choice(len(cells), n_held, replace=False)]
             self._held_out_values = self.values.take(self._held_out)
             self._set_held_out(np.zeros(n_held), is_observed=False)
+        return n_held >= fewest
 
     def put_back(self) -> bool:
         """Show the held-out cells again. Returns whether there were any."""

@@ -1,6 +1,7 @@
 """Starting trains for an array with gaps: dense fits of a stand-in made from the best model so far."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 from bayestensor.dense.observations import Observations
 from bayestensor.dense.ranks import Settings
 from bayestensor.dense.search import Ranks, choose
-from bayestensor.dense.shapes import degrees_of_freedom, feasible_ranks, uniform_ranks
+from bayestensor.dense.shapes import feasible_ranks, uniform_ranks
 from bayestensor.estimators.gap_data import GappyArray
 from bayestensor.estimators.gap_trials import Trial, quick_ranks, without_dead
 from bayestensor.foundations.cores import mirror
@@ -17,7 +18,7 @@ from bayestensor.foundations.orders import Order
 from bayestensor.foundations.train import Train
 
 _ORDERS_TRIED, _MOST_DEFEATS = 3, 2
-# A wide start has at most this many parameters for each observed cell.
+# A wide start has at most this many parameters for each equation that the observed cells give.
 _MOST_FREEDOM = 0.8
 
 
@@ -34,8 +35,6 @@ class Proposer:
 
     def __init__(self, data: GappyArray, ranks: Ranks, settings: Settings) -> None:
         self.data, self.ranks, self.settings = data, ranks, settings
-        self.omitted: dict[Order, float] = {}
-        """The energy too faint for a rank, in noise variances, as the last stand-in showed it."""
         self.defeats: dict[Order, int] = {}
         """In a row, for each order that has had a rival."""
 
@@ -57,7 +56,6 @@ class Proposer:
                 train = without_dead(train, stand_in.unit * math.sqrt(fit.noise_variance))
             if order is None and not isinstance(ranks, tuple) and found[0] > found[-1]:
                 train = Train(mirror(train.cores), found[::-1])
-            self.omitted[train.order] = fit.omitted / fit.noise_variance
             proposals[train.order] = self._kept_quick(train, fit.capped)
         hopeful = [proposals[order] for order in proposals if self.defeats.get(order, 0) < _MOST_DEFEATS]
         return hopeful or list(proposals.values())[:1]
@@ -67,16 +65,16 @@ class Proposer:
             for order in (proposal.train.order for proposal in proposals):
                 self.defeats[order] = 0 if order == winner else self.defeats.get(order, 0) + 1
 
-    def wider(self, best: Trial, order: Order, rank: int) -> Train | None:
-        """A train a few ranks above `rank` with nothing shrunk away, if the data can determine one."""
-        sizes = self.data.sizes(order)
-        for more in (3, 2, 1):
-            ranks = quick_ranks(sizes, uniform_ranks(sizes, rank + more))
-            if degrees_of_freedom(sizes, ranks) < _MOST_FREEDOM * self.data.count:
+    def wider(self, best: Trial, order: Order, rank: int) -> Iterator[Train]:
+        """Trains a few ranks above `rank` that the data can determine, unshrunk, the widest first."""
+        sizes, runs = self.data.sizes(order), self.data.entries(order).runs
+        for ranks in dict.fromkeys(
+            quick_ranks(sizes, uniform_ranks(sizes, rank + more)) for more in (3, 2, 1)
+        ):
+            if all(run.absent * run.load(sizes, ranks) < _MOST_FREEDOM for run in runs):
                 nearly_clean = Observations(self.data.stand_in(best.train).data, 0.01 * best.noise_std)
                 _, fit = choose(nearly_clean, ranks, order, replace(self.settings, max_iter=1)).candidates[0]
-                return Train(fit.cores, order) * nearly_clean.unit
-        return None
+                yield Train(fit.cores, order) * nearly_clean.unit
 
     def _capped_ranks(self, order: Order | None, cap: int) -> Ranks:
         if self.ranks is None or cap >= np.max(self.ranks):

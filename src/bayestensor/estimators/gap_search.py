@@ -5,14 +5,16 @@ to forget it.
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from bayestensor.dense.ranks import Settings
 from bayestensor.dense.reorder import reordered
 from bayestensor.dense.search import Ranks
-from bayestensor.dense.shapes import degrees_of_freedom, feasible_ranks, uniform_ranks
+from bayestensor.dense.shapes import feasible_ranks, uniform_ranks
 from bayestensor.entry import grid
+from bayestensor.entry.grid_doubt import crowding, hidden_variance
 from bayestensor.estimators.gap_data import GappyArray
 from bayestensor.estimators.gap_proposals import Proposal, Proposer
 from bayestensor.estimators.gap_trials import Trial, require_room, run_trial, without_dead
@@ -28,6 +30,11 @@ _CLEANER = 0.9
 _DOUBTFUL = 8.0
 # Below this share of cells observed, a stand-in is too noisy to show all that the observed cells hold.
 _SPARSE = 0.25
+# From this crowding on, the cores lean on each other enough to trap a fit.
+_CROWDED = 1.25
+_SPARE_RANKS = 2
+# Held-out cells that it takes to tell between models, and to see that a fit has failed.
+_FEWEST_TO_CHOOSE, _FEWEST_TO_CHECK = 500, 16
 # Sums over the observed cells tell a share of the data's variance from zero reliably down to this.
 _COARSE_VARIANCE = 1e-10
 
@@ -37,12 +44,13 @@ class GapSearch:
 
     best: Trial
     converged: bool
+    hidden_variance: float
+    """What each cell's error may hold beside the posterior variance, over the noise variance."""
 
     def __init__(self, data: GappyArray, ranks: Ranks, order: Order | None, settings: Settings) -> None:
         self.data, self.ranks, self.order, self.settings = data, ranks, order, settings
         self.highest = int(np.max(ranks or settings.max_rank or _DEFAULT_MAX_RANK))
         self.capped = False
-        self.widening = 1.0  # On the posterior variance, for components too faint to be given a rank.
         self.others: dict[tuple[Order, tuple[int, ...]], float] = {}
         self._proposer = Proposer(data, ranks, settings)
 
@@ -52,18 +60,16 @@ class GapSearch:
             self.order = self.order or start.order
             start = Train(reordered(start, self.order), self.order) / data.observations.unit
         if self.order is None or self.ranks is None:
-            data.hold_out()
+            data.hold_out(_FEWEST_TO_CHOOSE)
         else:
             sizes = data.sizes(self.order)
             require_room(
                 sizes, uniform_ranks(sizes, self.ranks) if isinstance(self.ranks, int) else self.ranks
             )
-        if self.ranks is None and not data.noise.is_known:
-            self._search_coarse_then_fine(start)
-        else:
-            self._search(start)
+        self._choose(start)
 
-        train, fit, _ = self.best
+        checked = self.best
+        train, fit, _ = checked
         leads = {model: (elbo - fit.elbo) / data.count for model, elbo in self.others.items()}
         leads.pop((train.order, train.ranks), None)
         if data.put_back():
@@ -72,6 +78,37 @@ class GapSearch:
         self.best = Trial.of(fit, train.order, data)
         # A rival that leads in the ELBO was ruled out by the held-out cells, or is the same model respelled.
         self.others = {model: fit.elbo + lead * data.count for model, lead in leads.items() if lead < 0}
+        self.hidden_variance = hidden_variance(fit, self._limits())
+        if self.hidden_variance and self._is_thin():
+            self.hidden_variance += self._unexpected_error(checked, start) * fit.noise.precision
+
+    def _choose(self, start: Train | None) -> None:
+        if self.ranks is None and not self.data.noise.is_known:
+            self._search_coarse_then_fine(start)
+        else:
+            self._search(start)
+
+    def _limits(self) -> tuple[int, ...]:
+        """The ranks that the chosen fit was free to reach."""
+        if isinstance(self.ranks, tuple):
+            return self.ranks
+        return uniform_ranks(self.data.sizes(self.best.train.order), self.highest)
+
+    def _unexpected_error(self, checked: Trial, start: Train | None) -> float:
+        """The mean squared error on held-out cells, of a fit without them, beyond what the last fit expects.
+
+        Faint components of thin data may be fitted noise. If the search held nothing out, it is run again.
+        """
+        if not len(checked.held_out_errors):
+            if not self.data.hold_out(_FEWEST_TO_CHECK):
+                return 0.0
+            again = GapSearch(self.data, self.ranks, self.order, self.settings)
+            again._choose(start)
+            checked = again.best
+            self.data.put_back()
+        fit, errors = self.best.fit, checked.held_out_errors
+        freedom = crowding(fit) @ [factor.freedom.sum() for factor in fit.factors]
+        return max(float(errors.mean() - (1 + freedom / fit.entries.count) / fit.noise.precision), 0.0)
 
     def _search_coarse_then_fine(self, start: Train | None) -> None:
         """Settle the ranks with a floor under the noise first.
@@ -93,13 +130,27 @@ class GapSearch:
     def _search(self, start: Train | None) -> None:
         self._grow(start)
         for _ in range(_MOST_LEAPS):
-            if self.data.share >= _SPARSE or self._is_at_floor() or not self._leap():
+            if self._is_at_floor() or not self._is_thin() or not self._leap():
                 break
         if self.ranks is None:
             self._prune()
+        elif not self._is_at_floor() and crowding(self.best.fit).max() > _CROWDED:
+            self._regrow_from_automatic()
+
+    def _regrow_from_automatic(self) -> None:
+        """Given ranks leave crowded cores no spare component to get out of a trap with."""
+        before, roomier = self.best, replace(self.settings, max_rank=self.highest + _SPARE_RANKS)
+        free = GapSearch(self.data, None, before.train.order, roomier)
+        free._search(None)
+        self._grow(free.best.train)
+        if not self._beats(self.best, before):
+            self.best = before
 
     def _is_at_floor(self) -> bool:
         return self.best.fit.noise.precision * self.data.least_variance > 0.5
+
+    def _is_thin(self) -> bool:
+        return self.data.share < _SPARSE or crowding(self.best.fit).max() > _CROWDED
 
     def _grow(self, start: Train | None) -> None:
         data, highest, is_automatic = self.data, self.highest, self.ranks is None
@@ -137,10 +188,10 @@ class GapSearch:
         before = self.best
         rank = max(self._best_alive().ranks) if self.ranks is None else self.highest
         for order in sorted({before.train.order, self.order or tuple(range(before.train.ndim))}):
-            if (start := self._proposer.wider(before, order, rank)) is None:
-                continue
-            wide = run_trial(self.data, start, self.settings, first_precision=10 / before.noise_std**2)
-            if wide.noise_std**2 < _CLEANER * before.noise_std**2:
+            for start in self._proposer.wider(before, order, rank):
+                wide = run_trial(self.data, start, self.settings, first_precision=10 / before.noise_std**2)
+                if wide.noise_std**2 >= _CLEANER * before.noise_std**2:
+                    break
                 self._grow(wide.train)
                 if self._beats(self.best, before):
                     return True
@@ -169,18 +220,12 @@ class GapSearch:
         train, alive = self.best.train, self._best_alive()
         if alive.ranks != train.ranks:
             self.best = self._trial(alive)
-        has_faint = False
         for bond in range(len(train.ranks)):
             while (smaller := self._without_doubtful(bond)) is not None:
                 if not self._beats(trial := self._trial(smaller), self.best):
-                    has_faint = True
                     break
                 self.best = trial
         self.capped &= max(self.best.train.ranks) == max(train.ranks)
-        # Uneven gaps also leave traces in a stand-in's spectra, which count only beside a faint component.
-        if has_faint:
-            directions = degrees_of_freedom(self.data.sizes(train.order), self.best.train.ranks)
-            self.widening = 1 + self._proposer.omitted.get(train.order, 0.0) / directions
 
     def _best_alive(self) -> Train:
         return without_dead(self.best.train, self.best.noise_std / math.sqrt(self.data.share))
@@ -193,7 +238,9 @@ class GapSearch:
         ranks = [rank - (at == bond) for at, rank in enumerate(train.ranks)]
         smaller = Train(cores, train.order).round(0.0, feasible_ranks(self.data.sizes(train.order), ranks))
         rounding = _COARSE_VARIANCE * fit.entries.energy * fit.noise.precision
-        return smaller if loss < _DOUBTFUL * (train.n_parameters - smaller.n_parameters) + rounding else None
+        is_faint = loss < _DOUBTFUL * (train.n_parameters - smaller.n_parameters) + rounding
+        # The loss is with the other cores held fixed. Crowded cores may make up for all of it.
+        return smaller if is_faint or crowding(fit).max() > _CROWDED else None
 
     def _trial(self, start: Train, is_candidate: bool = True) -> Trial:
         trial = run_trial(self.data, start, self.settings, rough=not is_candidate)
