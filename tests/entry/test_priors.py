@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 from bayestensor.entry import factor
+from bayestensor.entry.posterior import Latent
 from bayestensor.entry.priors import CategoricalPrior, MaternPrior, PeriodicPrior
 from bayestensor.entry.smoothness import with_best_smoothness
 from bayestensor.foundations.smoother import Sites
@@ -61,6 +62,17 @@ def test_draws_match_the_dense_process(case):
     draws = prior.sample_at(sites, queries, 40_000, np.random.default_rng(1)).reshape(40_000, -1)
     assert_allclose(draws.mean(axis=0), mean[15:].ravel(), atol=0.04)
     assert_allclose(np.cov(draws.T), covariance[15:, :, 15:].reshape(draws.shape[1], -1), atol=0.07)
+
+
+@pytest.mark.parametrize("kind", [MaternPrior, CategoricalPrior])
+def test_a_few_predictions_from_a_long_chain_equal_those_of_a_whole_pass(kind):
+    rng = np.random.default_rng(4)
+    coordinates, sites = np.sort(rng.random(5000)), random_sites(rng, 5000, 2)
+    queries = np.sort([-1, *coordinates[[0, 255, 256, -1]], coordinates[511:513].mean(), 0.7, 3])
+    latent = Latent(kind(coordinates, VARIANCE, LENGTHSCALE), sites)
+    assert_allclose(
+        np.hstack(latent.moments_at(queries)), np.hstack(latent.prior.moments_at(sites, queries)), atol=1e-9
+    )
 
 
 def test_periodic_gradient_is_that_of_its_log_normaliser():

@@ -11,22 +11,32 @@ from bayestensor.entry.blocks import Block, query_blocks
 from bayestensor.entry.forms import Form, lifted_core
 from bayestensor.entry.moments import Moments
 from bayestensor.entry.predictive import Calibration, Prediction, widened
-from bayestensor.entry.priors import Prior
+from bayestensor.entry.priors import ChainPrior, Prior
 from bayestensor.entry.rows import Rows
 from bayestensor.foundations import packed
-from bayestensor.foundations.smoother import Sites
+from bayestensor.foundations.smoother import BOOKMARK_SITES, Bookmarks, Sites
 from bayestensor.foundations.threads import in_threads
 from bayestensor.foundations.typing import Array
 
 
-class Latent(NamedTuple):
+@dataclass(frozen=True)
+class Latent:
     """The posterior of one mode's functions: their prior times Gaussian sites."""
 
     prior: Prior
     sites: Sites
 
     def moments_at(self, coordinates: Array) -> tuple[Array, Array]:
+        if isinstance(self.prior, ChainPrior) and 2 * BOOKMARK_SITES * len(coordinates) < len(
+            self.sites.shift
+        ):
+            return self.prior.bookmarked_moments_at(self.sites, self._bookmarks, coordinates)
         return self.prior.moments_at(self.sites, coordinates)
+
+    @cached_property
+    def _bookmarks(self) -> Bookmarks:
+        assert isinstance(self.prior, ChainPrior)
+        return Bookmarks(self.prior.system, self.prior.gaps(self.prior.coordinates), self.sites)
 
 
 class Query(NamedTuple):

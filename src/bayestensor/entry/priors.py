@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg, special
 
 from bayestensor.foundations import packed, smoother
-from bayestensor.foundations.smoother import Sites, Smoothed
+from bayestensor.foundations.smoother import BOOKMARK_SITES, Bookmarks, Sites, Smoothed
 from bayestensor.foundations.statespace import StateSpace, matern_system
 from bayestensor.foundations.typing import Array
 
@@ -75,20 +75,41 @@ class ChainPrior(Prior):
         return smoother.smooth(self.system, self.gaps(self.coordinates), sites)
 
     def moments_at(self, sites: Sites, coordinates: Array) -> tuple[Array, Array]:
-        gaps, padded, wanted = self._with_empty_sites(sites, coordinates)
-        smoothed = smoother.smooth(self.system, gaps, padded)
+        merged, padded, wanted = _with_empty_sites(self.coordinates, sites, coordinates)
+        smoothed = smoother.smooth(self.system, self.gaps(merged), padded)
         return smoothed.mean[wanted], smoothed.second[wanted]
 
     def sample_at(self, sites: Sites, coordinates: Array, n_draws: int, rng: np.random.Generator) -> Array:
-        return smoother.sample(self.system, *self._with_empty_sites(sites, coordinates), n_draws, rng)
+        merged, padded, wanted = _with_empty_sites(self.coordinates, sites, coordinates)
+        return smoother.sample(self.system, self.gaps(merged), padded, wanted, n_draws, rng)
 
-    def _with_empty_sites(self, sites: Sites, coordinates: Array) -> tuple[Array, Sites, Array]:
-        """A new coordinate is a site that says nothing, which gives it the joint view of both neighbours."""
-        merged = np.union1d(self.coordinates, coordinates)
-        padded = Sites(*(np.zeros((len(merged), part.shape[1])) for part in sites))
-        known = np.searchsorted(merged, self.coordinates)
-        padded.precision[known], padded.shift[known] = sites
-        return self.gaps(merged), padded, np.searchsorted(merged, coordinates)
+    def bookmarked_moments_at(
+        self, sites: Sites, bookmarks: Bookmarks, coordinates: Array
+    ) -> tuple[Array, Array]:
+        """The same as `moments_at`, in time that does not grow with the number of sites."""
+        following = np.searchsorted(self.coordinates, coordinates).clip(max=len(self.coordinates) - 1)
+        numbers, parts = following // BOOKMARK_SITES, []
+        for number in np.unique(numbers):
+            start = number * BOOKMARK_SITES
+            run = slice(start, start + BOOKMARK_SITES)
+            merged, padded, wanted = _with_empty_sites(
+                self.coordinates[run], Sites(*(part[run] for part in sites)), coordinates[numbers == number]
+            )
+            gaps = self.gaps(np.concatenate([[self.coordinates[start - 1] if start else -np.inf], merged]))
+            parts.append([moment[wanted] for moment in bookmarks.moments(number, gaps, padded)])
+        mean, second = map(np.concatenate, zip(*parts, strict=True))
+        return mean, second
+
+
+def _with_empty_sites(known: Array, sites: Sites, coordinates: Array) -> tuple[Array, Sites, Array]:
+    """A new coordinate is a site that says nothing, which gives it the joint view of both neighbours."""
+    merged = np.union1d(known, coordinates)
+    padded, rows = (
+        Sites(*(np.zeros((len(merged), part.shape[1])) for part in sites)),
+        np.searchsorted(merged, known),
+    )
+    padded.precision[rows], padded.shift[rows] = sites
+    return merged, padded, np.searchsorted(merged, coordinates)
 
 
 @dataclass(frozen=True, eq=False)

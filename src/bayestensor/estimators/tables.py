@@ -1,5 +1,6 @@
 """Tables as users pass them, checked once and turned into the entry engine's problem."""
 
+import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,9 @@ from bayestensor.entry.entries import MemoryTable, Table
 from bayestensor.estimators.columns import Column
 from bayestensor.foundations.kernels import Kernel
 from bayestensor.foundations.typing import Array
+
+# In standard deviations, and as a share of the target's sum of squares.
+_REMOTE, _DOMINANT = 8.0, 0.1
 
 
 class Target(NamedTuple):
@@ -146,6 +150,7 @@ def position_of(column: Any, names: Sequence[Hashable], option: str) -> int:
 def training_set(X: Any, y: Any, sample_weight: Any, kernels: Any) -> Training:
     rows = checked_rows(as_frame(X), y, sample_weight)
     target = standardiser(getattr(y, "name", None), [target_summary(rows.target, rows.weight)])
+    warn_of_dominant_row(rows, target)
     columns = columns_of(dict(rows.frame.items()), kernels)
     index, values, weight = entries_of(columns, target, rows)
     n_sites = [len(column.sites) for column in columns]
@@ -159,6 +164,17 @@ def checked_rows(frame: pd.DataFrame, y: Any, sample_weight: Any) -> CheckedRows
     rows = CheckedRows(frame, checked_target(y, len(frame)), checked_weights(sample_weight, len(frame)))
     require_complete(frame)
     return rows if rows.weight.all() else CheckedRows(*(part[rows.weight > 0] for part in rows))
+
+
+def warn_of_dominant_row(rows: CheckedRows, target: Target) -> None:
+    """A typing slip and a real spike look alike, so the fit keeps the row and the user is told."""
+    scores = np.abs(rows.target - target.offset) / target.scale
+    if scores.max() > _REMOTE and scores.max() ** 2 > _DOMINANT * len(scores):
+        warnings.warn(
+            f"The reading {rows.target[scores.argmax()]:g} lies {scores.max():.0f} standard deviations from the "
+            "mean and dominates the fit. If it is an error or a code for a missing value, drop its row.",
+            stacklevel=5,
+        )
 
 
 def columns_of(values: dict[Hashable, pd.Series], kernels: Any) -> list[Column]:

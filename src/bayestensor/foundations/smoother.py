@@ -10,6 +10,8 @@ from bayestensor.foundations.statespace import StateSpace, reversal
 from bayestensor.foundations.threads import in_threads
 from bayestensor.foundations.typing import Array
 
+BOOKMARK_SITES = 256
+
 # The filter's trace is kept for one segment of this size at a time; earlier segments are filtered again.
 _SEGMENT_BYTES = 2**25
 # From about this many multiplications on, a chain is filtered from both ends at once, on two threads.
@@ -67,15 +69,17 @@ class _Run:
     sites: Sites
     site_mean: Array
     site_second: Array
+    segment_sites: int | None = None
 
     def __post_init__(self) -> None:
         size, n_sites = len(self.system.drift), len(self.gaps)
-        length = min(n_sites, max(64, _SEGMENT_BYTES // (8 * 3 * size**2)))
+        length = min(n_sites, self.segment_sites or max(64, _SEGMENT_BYTES // (8 * 3 * size**2)))
         self.segments = [slice(start, min(start + length, n_sites)) for start in range(0, n_sites, length)]
         self.trace = kalman.empty_trace(length, len(self.system.rate), size)
         self.mean, self.covariance = np.zeros(size), self.system.stationary.copy()
         self.slope, self.curvature = np.zeros(size), np.zeros((size, size))
         self.checkpoints: list[tuple[Array, Array]] = []
+        self.adjoints: list[tuple[Array, Array]] = []
 
     def filter_segment(self, segment: slice, mean: Array, covariance: Array) -> float:
         inputs = (np.ascontiguousarray(part[segment]) for part in (self.gaps, *self.sites))
@@ -91,8 +95,9 @@ class _Run:
     def smooth(self) -> Array:
         sums = np.zeros((3, len(self.system.rate)))
         for segment, checkpoint in zip(self.segments[::-1], self.checkpoints[::-1], strict=True):
+            self.adjoints.append((self.slope.copy(), self.curvature.copy()))
             if segment != self.segments[-1]:
-                self.filter_segment(segment, *checkpoint)
+                self.filter_segment(segment, *map(np.copy, checkpoint))
             gaps = np.ascontiguousarray(self.gaps[segment])
             mean, second = np.empty_like(self.site_mean[segment]), np.empty_like(self.site_second[segment])
             kalman.smooth_sites(self.system, gaps, self.trace, self.slope, self.curvature, mean, second, sums)
@@ -138,6 +143,26 @@ def _join(near: _Run, far: _Run, gap: float, sums: Array) -> float:
     log_determinants = np.linalg.slogdet([*covariances, joint])[1]
     misfit = np.vdot(slopes, mean - means) - prior_slope @ mean
     return float(-0.5 * (misfit + log_determinants @ [1, 1, -1, 1]))
+
+
+class Bookmarks:
+    """What the filter and the smoother carry into each short run of sites, so that one can be redone alone."""
+
+    def __init__(self, system: StateSpace, gaps: Array, sites: Sites) -> None:
+        moments = np.empty_like(sites.shift), np.empty_like(sites.precision)
+        run = _Run(system, np.concatenate([[np.inf], gaps]), sites, *moments, BOOKMARK_SITES)
+        run.filter()
+        run.smooth()
+        self._system, self._from_left, self._from_right = system, run.checkpoints, run.adjoints[::-1]
+
+    def moments(self, number: int, gaps: Array, sites: Sites) -> tuple[Array, Array]:
+        """E[u] and packed E[uuᵀ] along that run, with any empty sites added. `gaps` lead up to each site."""
+        run = _Run(self._system, gaps, sites, np.empty_like(sites.shift), np.empty_like(sites.precision))
+        run.mean, run.covariance = map(np.copy, self._from_left[number])
+        run.slope, run.curvature = map(np.copy, self._from_right[number])
+        run.filter()
+        run.smooth()
+        return run.site_mean, run.site_second
 
 
 def sample(
