@@ -1,4 +1,4 @@
-"""The synthetic experiment of Fang et al. (2024): two latent functions from 650 noisy points of their product.
+"""The synthetic experiment of Fang et al. (2024): two functions from 650 noisy points of their product.
 
 Run as `python examples/functional_surface.py`.
 """

@@ -48,9 +48,9 @@ print(results.round(3))
 
 figure, axes = plt.subplots(2, 2, figsize=(10, 6.5), layout="constrained")
 results.plot.bar(ax=axes[0, 0], color=["C0", "C9", "C3", "C1"], ylabel="test RMSE", rot=25)
-model = bt.FunctionalCP(3).fit(us[["lat", "lon", "year"]], us.temp_f)
+model = bt.FunctionalCP(2).fit(us[["lat", "lon", "year"]], us.temp_f)
 for ax, column in zip(axes.flat[1:], ["lat", "lon", "year"], strict=True):
-    bt.plot.factors(model, column, n_components=2, ax=ax)
+    bt.plot.factors(model, column, ax=ax)
 
 output = Path(__file__).parent / "output"
 output.mkdir(exist_ok=True)

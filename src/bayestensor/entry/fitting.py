@@ -53,7 +53,7 @@ class Result(NamedTuple):
     history: list[float]
     converged: bool
     flat: bool
-    count: float
+    n_readings: float
     """How many readings the bound is of."""
 
 

@@ -24,13 +24,15 @@ def started(form: Form, priors: list[Prior], noise: Noise, entries: Entries, rng
     for prior in priors:
         ones = np.ones((len(prior.coordinates), 1))
         parts.append(factors.start(replace(prior, variance=np.full(1, _spread(form))), ones, ones))
-    single = replace(form, ranks=(1,) * len(form.ranks))
+    # Modes with few sites claim their effect first: one with many could take any effect, and explain none.
+    simplest_first = tuple(sorted(form.order, key=lambda mode: len(priors[mode].coordinates)))
+    single = replace(form, ranks=(1,) * len(form.ranks), order=simplest_first)
     # Constant factors tell the core nothing, so they go first: around a product of 1, they add their effects.
     core = unfitted([np.ones(1) for _ in single.core_shape])
     fit = Fit(single, parts, replace(core, mean=core.mean + 1, intercept=-1.0), noise, entries)
     update_factors(fit)
     fit.factors = [factors.start(part.prior, part.mean, part.mean**2) for part in fit.factors]
-    return grown(fit, form.ranks, rng)
+    return grown(replace(fit, form=replace(single, order=form.order)), form.ranks, rng)
 
 
 def grown(fit: Fit, ranks: tuple[int, ...], rng: np.random.Generator) -> Fit:

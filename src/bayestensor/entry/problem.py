@@ -66,7 +66,7 @@ class Problem:
 def weighed(problem: Problem, form: Form, settings: Settings) -> Problem:
     """The problem as it stands, or with its weights scaled to a mean of 1, whichever predicts better.
 
-    A row that was copied, or weighted for its importance, is not several readings that agree exactly. Taken as
+    A row that was copied, or weighted for importance, is not several readings that agree exactly. Taken as
     such it says that there is no noise, and the factors bend to every row.
     """
     mean = problem.count / problem.n_entries

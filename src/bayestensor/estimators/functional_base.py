@@ -88,7 +88,7 @@ class FunctionalModel(RegressorMixin, Model):
             problem = weighed(Problem(table, priors, noise_mode), form, settings)
             chosen = self._choose(problem, form, automatic, settings)
             result = fitting.finish(chosen, problem, settings)
-        history = np.array(result.history) - result.count * np.log(target.scale)
+        history = np.array(result.history) - result.n_readings * np.log(target.scale)
         fitted = Fitted(
             columns, target, result.posterior, result.components, history, result.converged, n_rows
         )

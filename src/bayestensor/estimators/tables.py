@@ -171,8 +171,8 @@ def warn_of_dominant_row(rows: CheckedRows, target: Target) -> None:
     scores = np.abs(rows.target - target.offset) / target.scale
     if scores.max() > _REMOTE and scores.max() ** 2 > _DOMINANT * len(scores):
         warnings.warn(
-            f"The reading {rows.target[scores.argmax()]:g} lies {scores.max():.0f} standard deviations from the "
-            "mean and dominates the fit. If it is an error or a code for a missing value, drop its row.",
+            f"The reading {rows.target[scores.argmax()]:g} lies {scores.max():.0f} standard deviations from "
+            "the mean and dominates the fit. If it is an error or a missing-value code, drop its row.",
             stacklevel=5,
         )
 

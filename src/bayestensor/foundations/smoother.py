@@ -146,7 +146,7 @@ def _join(near: _Run, far: _Run, gap: float, sums: Array) -> float:
 
 
 class Bookmarks:
-    """What the filter and the smoother carry into each short run of sites, so that one can be redone alone."""
+    """What the filter and the smoother carry into each short run of sites, so that one can be redone."""
 
     def __init__(self, system: StateSpace, gaps: Array, sites: Sites) -> None:
         moments = np.empty_like(sites.shift), np.empty_like(sites.precision)
