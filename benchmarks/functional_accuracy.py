@@ -89,17 +89,26 @@ def functional_error_bars():
     """
     for name, form in CASES:
         folds = [rows for *_, rows in five_folds(name, form)]
-        fifths = np.mean(
-            [rows.groupby(pd.qcut(rows["std"].rank(method="first"), 5)).held.mean() for rows in folds], 0
-        )
-        yield {
-            "table": name,
-            "model": form,
-            "coverage, %": round(100 * np.mean([rows.held.mean() for rows in folds]), 1),
-            "by fifth, %": f"{100 * fifths.min():.1f} to {100 * fifths.max():.1f}",
-            "RMS of error / std": round(np.mean([rms(rows.error / rows["std"]) for rows in folds]), 2),
-            "mean log density": round(np.mean([rows.density.mean() for rows in folds]), 3),
-        }
+        yield {"table": name, "model": form, **_honesty(folds)}
+        if name == "US with repeats":
+            X = readings(name).X
+            new = [rows[~_has_twin(X, rows.index)] for rows in folds]
+            yield {"table": "… rows with no twin in training", "model": form, **_honesty(new)}
+
+
+def _has_twin(X, test):
+    return pd.MultiIndex.from_frame(X.loc[test]).isin(pd.MultiIndex.from_frame(X.drop(test)))
+
+
+def _honesty(folds):
+    by_std = [rows.groupby(pd.qcut(rows["std"].rank(method="first"), 5)).held.mean() for rows in folds]
+    fifths = 100 * np.mean(by_std, axis=0)
+    return {
+        "coverage, %": round(100 * np.mean([rows.held.mean() for rows in folds]), 1),
+        "by fifth, %": f"{fifths.min():.1f} to {fifths.max():.1f}",
+        "RMS of error / std": round(np.mean([rms(rows.error / rows["std"]) for rows in folds]), 2),
+        "mean log density": round(np.mean([rows.density.mean() for rows in folds]), 3),
+    }
 
 
 def _whole_days(data):
