@@ -62,6 +62,12 @@ def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Ite
         yield from map(function, items)
         return
     pool = _pool(os.getpid(), n_threads)
+    if len(items) <= n_threads:
+        # The caller takes one item itself, which saves waking a thread and being woken by it.
+        others = [pool.submit(function, item) for item in items[1:]]
+        yield function(items[0])
+        yield from (other.result() for other in others)
+        return
     pending: deque[Future[Result]] = deque()
     for item in items:
         pending.append(pool.submit(function, item))
