@@ -4,6 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+# scikit-learn's estimator checks need this before SciPy is imported.
+os.environ.setdefault("SCIPY_ARRAY_API", "1")
+
 settings.register_profile("quick", max_examples=20, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
