@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from readings import coverage, rms, surface
+from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 import bayestensor as bt
 from bayestensor.estimators.array_warnings import RankWarning
@@ -81,11 +82,18 @@ def test_time_zones_are_converted_and_never_guessed():
         model.predict(X.assign(time=as_times(X.time)))
 
 
-@pytest.mark.parametrize("distance", [1e-12, 1e-8])
-def test_nearly_equal_coordinates_act_as_equal_ones(distance):
-    model = bt.FunctionalTucker(2, kernels=Matern(2.5, 20.0), tol=1e-5)
-    jittered = X + distance * np.random.default_rng(0).integers(2, size=X.shape)
-    assert rms(model.fit(X, y).predict(QUERY) - model.fit(jittered, y).predict(QUERY)) < 0.005
+@pytest.mark.parametrize("distance", [0, 1e-12, 1e-8, 1e-4])
+def test_repeated_and_nearly_equal_coordinates_agree_with_a_dense_gaussian_process(distance):
+    rng = np.random.default_rng(0)
+    x = (rng.integers(30, size=(200, 1)) / 3) + distance * rng.integers(3, size=(200, 1))
+    values, at = np.sin(x[:, 0]) + 0.1 * rng.normal(size=200), np.linspace(0, 9.6, 50)[:, None]
+    kernel = kernels.ConstantKernel() * kernels.Matern(2.0, "fixed", nu=2.5) + kernels.WhiteKernel()
+    mean, std = GaussianProcessRegressor(kernel).fit(x, values).predict(at, return_std=True)
+    ours = (
+        bt.FunctionalTucker(1, kernels=Matern(2.5, 2.0), tol=1e-6).fit(x, values).predict(at, return_std=True)
+    )
+    assert_allclose(ours[0], mean, atol=0.01)
+    assert_allclose(ours[1], std, rtol=0.08)
 
 
 @pytest.mark.parametrize("side", [-1, 1])
