@@ -109,3 +109,14 @@ def test_intervals_of_a_contraction_cover_over_repeated_data_sets():
         mean, std = bt.BayesianTensorTrain(3).fit(add_noise(truth, 5, seed + 1)[0]).contract(weights, True)
         covered.append(np.abs(mean - truth.contract(weights).to_array()) < Z90 * std)
     assert 0.87 < np.mean(covered) < 0.93
+
+
+@pytest.mark.parametrize(("shape", "full"), [((14, 12, 10), (14, 10)), ((40, 12), (12,))])
+def test_full_ranks_still_learn_the_noise(shape, full):
+    truth = random_train(shape, 2, 0)
+    noisy, noise_std = add_noise(truth, 15, 1)
+    model = bt.BayesianTensorTrain(ranks=99).fit(noisy)
+    mean, std = model.reconstruct(return_std=True)
+    assert model.ranks_ == full
+    assert model.noise_std_ == pytest.approx(noise_std, rel=0.2)
+    assert np.mean(np.abs(mean - truth.to_array()) < Z90 * std) > 0.85

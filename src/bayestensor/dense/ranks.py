@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -63,7 +63,13 @@ def fit_given_ranks(chain: Chain, ranks: Sequence[int], settings: Settings, star
     fit = start_from(*at_ranks(copy, ranks))
     if _arena(chain, copy) is not chain:
         fit = converge(copy, fit, settings.tol, settings.max_iter)
-    return _finish(chain, fit, settings)
+    fits = [_finish(chain, fit, settings)]
+    observations = chain.observations
+    if observations.known_variance is None and degrees_of_freedom(chain.sizes, ranks) >= observations.count:
+        # Full ranks leave no residual, and sweeps that start without noise never find it.
+        noise_variance = fit_best_ranks(chain, replace(settings, max_rank=None), None).noise_variance
+        fits.append(_finish(chain, start_from(at_ranks(copy, ranks)[0], noise_variance), settings))
+    return max(fits, key=lambda fit: fit.elbo)
 
 
 def fit_best_ranks(chain: Chain, settings: Settings, start: Cores | None) -> Fit:
