@@ -150,3 +150,12 @@ def test_the_page_in_a_browser(page):
     measured = json.loads(html.unescape(re.search("<title>(.*)</title>", shown.stdout)[1]))
     assert measured == {"images": [True] * 7, "overlaps": 0, "overflows": False, "requests": 0}
     assert "Content Security Policy" not in shown.stderr
+
+
+def test_plots_name_the_model_that_they_need(array, table):
+    with pytest.raises(TypeError, match="needs a functional model"):
+        bt.plot.factors(array[0], "emission")
+    with pytest.raises(TypeError, match="needs a BayesianTensorTrain"):
+        bt.plot.reconstruction(table[0])
+    with pytest.raises(ValueError, match="not fitted"):
+        bt.plot.elbo(bt.BayesianTensorTrain())

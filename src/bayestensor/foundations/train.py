@@ -114,7 +114,7 @@ class Train:
 
         A key with a slice gives a `Train`, and may hold one list of positions.
         """
-        keys = _one_key_per_axis(key, self.ndim)
+        keys = _one_key_per_axis(key, self.shape)
         if not any(isinstance(part, slice) for part in keys):
             columns = np.broadcast_arrays(*(keys[axis] for axis in self._order))
             indices = np.stack([column.ravel() for column in columns]).T
@@ -169,7 +169,7 @@ class Train:
         if isinstance(other, Real):
             other = Train._of([np.ones((1, core.shape[1], 1)) for core in self._cores], self._order) * other
         if not isinstance(other, Train):
-            return NotImplemented
+            return _unsupported(other)
         return Train._of(algebra.add(self._cores, self._aligned(other)), self._order)
 
     def __mul__(self, other: "Train | float") -> "Train":
@@ -178,7 +178,7 @@ class Train:
                 raise ValueError(f"A Train holds finite numbers only, and cannot be combined with {other}.")
             return Train._of([*self._cores[:-1], self._cores[-1] * float(other)], self._order)
         if not isinstance(other, Train):
-            return NotImplemented
+            return _unsupported(other)
         others = self._aligned(other)
         n_numbers = sum(a.size * b.size // a.shape[1] for a, b in zip(self._cores, others, strict=True))
         require_memory(8 * n_numbers, "The product of these trains", "Round them to lower ranks first.")
@@ -191,10 +191,10 @@ class Train:
         return self * -1.0
 
     def __sub__(self, other: "Train | float") -> "Train":
-        return self + -other if isinstance(other, Train | Real) else NotImplemented
+        return self + -other if isinstance(other, Train | Real) else _unsupported(other)
 
     def __rsub__(self, other: float) -> "Train":
-        return -self + other if isinstance(other, Real) else NotImplemented
+        return -self + other if isinstance(other, Real) else _unsupported(other)
 
     def __truediv__(self, divisor: float) -> "Train":
         return self * (1.0 / float(divisor)) if isinstance(divisor, Real) else NotImplemented
@@ -240,6 +240,13 @@ def selected_array(train: Train, selection: Mapping[int, slice | Array]) -> Arra
     return np.asarray(block.contract(weights) if weights else block)
 
 
+def _unsupported(operand: Any) -> Any:
+    """Let the operand try, unless it is an array: NumPy's own message would mislead."""
+    if isinstance(operand, np.ndarray):
+        raise TypeError("A Train combines with a Train or a number. For an array, call to_array() first.")
+    return NotImplemented
+
+
 def _remainder(chain: list[Array] | float, axes: list[int]) -> "Train | float":
     """What is left after some axes were removed, with `axes` renumbered from zero."""
     if isinstance(chain, float):
@@ -283,8 +290,9 @@ def _checked_order(order: Sequence[int] | None, n_modes: int) -> tuple[int, ...]
     return axes
 
 
-def _one_key_per_axis(key: Any, n_modes: int) -> list[Any]:
+def _one_key_per_axis(key: Any, shape: tuple[int, ...]) -> list[Any]:
     """An index as one slice or integer array for each axis."""
+    n_modes = len(shape)
     parts = list(key) if isinstance(key, tuple) else [key]
     ellipses = [place for place, part in enumerate(parts) if part is Ellipsis]
     n_given = len(parts) - len(ellipses)
@@ -295,4 +303,8 @@ def _one_key_per_axis(key: Any, n_modes: int) -> list[Any]:
     keys = [part if isinstance(part, slice) else np.asarray(part) for part in parts]
     if any(not isinstance(part, slice) and part.dtype.kind not in "iu" for part in keys):
         raise IndexError("A Train is indexed by integers, slices and arrays of integers only.")
+    for axis, (part, size) in enumerate(zip(keys, shape, strict=True)):
+        if not isinstance(part, slice) and part.size and (part.min() < -size or part.max() >= size):
+            position = part.max() if part.max() >= size else part.min()
+            raise IndexError(f"Position {position} is out of bounds for axis {axis}, whose size is {size}.")
     return keys

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from bayestensor.estimators.assessment import as_fitted
 from bayestensor.estimators.description import Mode, figure, find_mode, modes_of, quantity_label
 from bayestensor.foundations.typing import Array
-from bayestensor.plot.drawing import draw_map, panels, title
+from bayestensor.plot.drawing import draw_map, panels, require_model, title
 
 _MOST_POINTS = 250
 
@@ -33,6 +33,7 @@ def reconstruction(
     -------
     The axes.
     """
+    require_model(model, of_array=True)
     modes = modes_of(model)
     held = slice_of(model, at)
     up, across = (mode for mode in modes if mode.key not in held)

@@ -8,11 +8,12 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from bayestensor.estimators.assessment import Assessment, assess, measurements
 from bayestensor.estimators.description import quantity_label
-from bayestensor.plot.drawing import one_panel, words
+from bayestensor.plot.drawing import one_panel, require_model, words
 
 
 def elbo(model: Any, ax: Axes | None = None) -> Axes:
     """The evidence lower bound after each sweep. It levels off when the fit has converged."""
+    require_model(model)
     ax = one_panel(ax)
     history = np.asarray(model.elbo_history_)
     ax.plot(np.arange(1, len(history) + 1), history, marker="o", markersize=3)
@@ -26,6 +27,7 @@ def elbo(model: Any, ax: Axes | None = None) -> Axes:
 
 def candidates(model: Any, n_best: int = 10, ax: Axes | None = None) -> Axes:
     """The best of the orders and ranks that a `BayesianTensorTrain` compared, by their loss of ELBO."""
+    require_model(model, of_array=True)
     ax = one_panel(ax)
     best = model.candidates_.head(n_best)
     names = [
@@ -44,6 +46,7 @@ def candidates(model: Any, n_best: int = 10, ax: Axes | None = None) -> Axes:
 
 def predictions(model: Any, X: Any, y: Any = None, ax: Axes | None = None) -> Axes:
     """Measured against predicted values, for up to 5,000 of the rows `X, y` or cells of an array `X`."""
+    require_model(model)
     queries, measured = measurements(model, X, y)
     ax = one_panel(ax)
     ax.plot(model.predict(queries), measured, ".", markersize=3, alpha=0.4, rasterized=True)
@@ -59,6 +62,7 @@ def calibration(model: Any, X: Any, y: Any = None, ax: Axes | None = None) -> Ax
     Pass rows `X, y` that the model has not seen, or an array `X`; up to 5,000 values are used. Points below
     the diagonal mean that the error bars are too small.
     """
+    require_model(model)
     return draw_coverage(assess(model, *measurements(model, X, y), held_out=True), one_panel(ax))
 
 

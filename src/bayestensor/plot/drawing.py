@@ -9,13 +9,24 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis, XAxis
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator
+from sklearn.utils.validation import check_is_fitted
 
-from bayestensor.estimators.description import Mode
+from bayestensor.estimators.description import Mode, is_array_model
 from bayestensor.foundations.typing import Array
 
 PANEL_INCHES = (4.6, 3.3)
 
 _MOST_NAMED_TICKS = 14
+
+
+def require_model(model: Any, of_array: bool | None = None) -> None:
+    """Refuse a model that is not fitted, or not of the kind that a plot needs."""
+    check_is_fitted(model)
+    if of_array is not None and is_array_model(model) != of_array:
+        needed, other = (
+            ("BayesianTensorTrain", "surface") if of_array else ("functional model", "reconstruction")
+        )
+        raise TypeError(f"this plot needs a {needed}; for a {type(model).__name__}, try plot.{other}")
 
 
 def one_panel(ax: Axes | None) -> Axes:

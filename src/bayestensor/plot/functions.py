@@ -10,7 +10,7 @@ from scipy.special import ndtri
 
 from bayestensor.estimators.description import Mode, figure, find_mode, modes_of, quantity_label
 from bayestensor.foundations.typing import Array
-from bayestensor.plot.drawing import draw_map, one_panel, panels, place, title
+from bayestensor.plot.drawing import draw_map, one_panel, panels, place, require_model, title
 
 _LINE_POINTS = 400
 _MAP_POINTS = 100
@@ -32,6 +32,7 @@ def factors(
         The probability that a band holds.
     ax : Matplotlib axes, optional
     """
+    require_model(model, of_array=False)
     mode = find_mode(modes_of(model), column)
     points = _points(mode, _LINE_POINTS)
     if mode.is_continuous and _LINE_POINTS // 2 < len(model.sites_[mode.key]) < 10 * _LINE_POINTS:
@@ -87,6 +88,7 @@ def surface(
     -------
     The axes.
     """
+    require_model(model, of_array=False)
     modes = modes_of(model)
     across, up = find_mode(modes, x), find_mode(modes, y)
     if across is up:
