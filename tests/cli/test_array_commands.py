@@ -115,3 +115,11 @@ def test_bad_input_is_refused_and_nothing_is_lost(refusal, cube, tmp_path, comma
 def test_a_reconstruction_larger_than_the_disk_is_refused(refusal):
     bt.BayesianTensorTrain(1).fit(bt.datasets.random_train((10,) * 30, 1, random_state=0)).save("long.bt")
     assert "predict" in refusal("reconstruct long.bt -o all.npy")
+
+
+def test_sampling_is_spoken_of_in_flags(run, refusal, cube):
+    assert "--inference gibbs only" in refusal("decompose cube.npy --draws 5")
+    assert "--holdout hides cells" in refusal("decompose cube.npy --inference gibbs --holdout 0.2")
+    assert "Raise --draws" in run("decompose cube.npy --inference gibbs --chains 2 --draws 10")["notes"][0]
+    np.save("gaps.npy", cube.where(cube.nm > 250))
+    assert "Use --inference variational" in refusal("decompose gaps.npy --inference gibbs")

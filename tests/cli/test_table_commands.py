@@ -169,3 +169,8 @@ def test_users_text_stays_text(run, air, text):
 )
 def test_bad_input_is_refused(refusal, air, command, message):
     assert message in refusal(command)
+
+
+def test_a_header_alone_is_refused_without_modes_too(refusal, air):
+    air[:0].to_csv("header.csv", index=False)
+    assert "a header but no rows" in refusal("fit header.csv --target pm25")

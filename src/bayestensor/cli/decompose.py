@@ -29,6 +29,11 @@ def run(
     **parameters: Any,
 ) -> Outcome:
     report = check_fit_outputs(output, report, [file])
+    is_sampled = parameters.get("inference") == "gibbs"
+    if not is_sampled and parameters.keys() & {"n_chains", "n_draws"}:
+        raise ValueError("--chains and --draws apply to --inference gibbs only")
+    if is_sampled and holdout:
+        raise ValueError("--holdout hides cells, and --inference gibbs needs them all; leave one of them out")
     if isinstance(parameters.get("order"), tuple):
         parameters["order"] = [int(axis) if axis.isdigit() else axis for axis in parameters["order"]]
     if parameters.get("init", "spectral") not in ("spectral", "random"):

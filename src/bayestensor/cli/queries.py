@@ -113,6 +113,6 @@ def _positions(mode: Mode, values: pd.Series) -> Array:
     if (positions < 0).any():
         raise ValueError(
             f"the array has no {mode.name} {values[positions < 0].iloc[0]}; that axis runs from "
-            f"{mode.values[0]} to {mode.values[-1]}"
+            f"{mode.values[0]!s} to {mode.values[-1]!s}"
         )
     return positions

@@ -269,7 +269,7 @@ class ColumnReader:
             raise FileError(f"{problem}. That looks like a row of units; leave it out with {skip}")
         raise FileError(
             problem
-            + (f", nor are {others:,} more of its cells" if others else "")
+            + (f", nor {'are' if others > 1 else 'is'} {others:,} more of its cells" if others else "")
             + f'. Mend it, or leave it out with {skip}; if it means a missing value, add --missing="{cell}"'
             + (f"; if the column holds labels, add --categorical {name}" if may_be_labels else "")
         )

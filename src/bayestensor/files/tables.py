@@ -72,7 +72,9 @@ def settle_table(
         filled = (
             name for name, cells in zip(first.names, first.columns, strict=True) if not is_blank(cells).all()
         )
-        modes = [name for name in filled if name and name not in (value.name for value in values)]
+        # A file without rows has no filled column, and is refused below for its true fault.
+        names = filled if len(first.lines) else first.names
+        modes = [name for name in names if name and name not in (value.name for value in values)]
     labelled = {_column(first, name).name for name in options.categorical}
     columns = [_column(first, mode) for mode in modes]
     columns = [
