@@ -211,3 +211,9 @@ def test_beijing_is_fitted_better_than_in_the_paper(data_dir):
     model = bt.FunctionalTucker(3).fit(X[~test], y[~test])
     assert rms(model.predict(X[test]) - y[test]) < 0.272
     assert 0.87 < coverage(model, X[test], y[test]) < 0.93
+
+
+def test_one_kernel_skips_the_categories_and_a_train_takes_its_end_ranks():
+    X, y, _ = surface()
+    model = bt.FunctionalTensorTrain([1, 2, 1], kernels=Matern(1.5)).fit(X.astype({"time": str}), y)
+    assert (model.ranks_, model.kernels_["depth"].nu, model.kernels_["time"]) == ((2,), 1.5, Categorical())

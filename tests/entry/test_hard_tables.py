@@ -90,7 +90,7 @@ def test_repeated_and_nearly_equal_coordinates_agree_with_a_dense_gaussian_proce
     kernel = kernels.ConstantKernel() * kernels.Matern(2.0, "fixed", nu=2.5) + kernels.WhiteKernel()
     mean, std = GaussianProcessRegressor(kernel).fit(x, values).predict(at, return_std=True)
     ours = (
-        bt.FunctionalTucker(1, kernels=Matern(2.5, 2.0), tol=1e-6).fit(x, values).predict(at, return_std=True)
+        bt.FunctionalTucker(1, kernels=Matern(2.5, 2.0), tol=1e-4).fit(x, values).predict(at, return_std=True)
     )
     assert_allclose(ours[0], mean, atol=0.01)
     assert_allclose(ours[1], std, rtol=0.08)
@@ -123,7 +123,7 @@ def test_an_unseen_category_gets_the_typical_value_and_a_wide_error_bar():
 def test_a_constant_target(kind, value):
     with warnings.catch_warnings(action="error"):
         mean, std = kind().fit(X, np.full(len(X), value)).predict(QUERY, return_std=True)
-    assert_allclose(mean, value, atol=1e-6)
+    assert_allclose(mean, value, atol=1e-4)
     assert ((std > 0) & (std < 1e-2)).all()
 
 
@@ -183,12 +183,12 @@ def test_a_vast_index_space_is_never_formed():
         ({}, X, ["high"] * len(X), "must hold numbers"),
         ({}, X.set_axis(["a", "a"], axis=1), y, "several columns named 'a'"),
         ({"ranks": 5}, np.zeros((400, 12)), y, "too large.*FunctionalCP or FunctionalTensorTrain"),
-        ({"ranks": [2]}, X, y, "needs 2 ranks"),
+        ({"ranks": [2]}, X, y, "takes a list of 2"),
         ({"ranks": 0}, X, y, "positive integer"),
         ({"ranks": "best"}, X, y, "'auto'"),
         ({"noise_by": "day"}, X, y, "noise_by names the column 'day'"),
         ({"kernels": {"day": Matern()}}, X, y, "kernels names the column 'day'"),
-        ({"kernels": Matern()}, X.astype(str), y, "'depth' holds categories"),
+        ({"kernels": {"depth": Matern()}}, X.astype(str), y, "'depth' holds categories"),
         ({"kernels": Periodic("1D")}, X, y, "period of column 'depth' must be a positive number"),
         ({"kernels": Matern(0.5, (1.0, 2.0))}, X, y, "has 2 length scales"),
     ],

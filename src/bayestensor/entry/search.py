@@ -23,6 +23,8 @@ _FIRST_RANK = 3
 _READINGS_PER_COMPONENT = 8
 _FEW_SWEEPS = 4
 _FORGIVEN = 0.6
+# A dead component costs next to nothing, so the smaller model wins a tie this close.
+_TIE = 1.0
 _CLEAR_LEAD = 0.1
 _UNCOVERING = 0.5
 # A component is put on trial when it returns less than this many times its cost.
@@ -173,7 +175,7 @@ def _pruned(fit: TableFit, settings: Settings) -> TableFit:
                 behind, pace = _merit(fit) - _merit(rival), rival.elbo - rival.history[-2]
                 if behind < 0 or behind > _FEW_SWEEPS * pace:
                     break
-        if _merit(rival) >= _merit(fit):
+        if _merit(rival) >= _merit(fit) - _TIE:
             fit = rival
         else:
             tried = [returns[axis][position] for axis in dropped for position in dropped[axis]]

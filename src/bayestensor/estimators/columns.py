@@ -37,7 +37,7 @@ class Column:
     @classmethod
     def of(cls, name: Hashable, values: pd.Series, kernel: Kernel | None) -> Self:
         """From training values without gaps; their distinct ones are enough."""
-        kind = "category" if isinstance(kernel, Categorical) else _kind_of(values)
+        kind = "category" if isinstance(kernel, Categorical) else kind_of(values)
         if kind == "category":
             if kernel is not None and not isinstance(kernel, Categorical):
                 raise ValueError(
@@ -144,7 +144,7 @@ class Column:
         return float(distance * self.unit) if self.kind == "number" else timedelta(days=distance * self.unit)
 
 
-def _kind_of(values: pd.Series) -> str:
+def kind_of(values: pd.Series) -> str:
     found = pd.api.types.infer_dtype(values)
     for kind, names in _KINDS.items():
         if found in names:
@@ -164,7 +164,7 @@ def _plain(name: Hashable, kind: str, values: pd.Series) -> tuple[Array, bool]:
     """Floats, or NumPy times in UTC; and whether they had a time zone."""
     if isinstance(values.dtype, pd.CategoricalDtype):
         values = values.astype(values.dtype.categories.dtype)
-    found = _kind_of(values)
+    found = kind_of(values)
     if found != kind and not (found == "category" and kind == "datetime"):
         raise ValueError(f"Column {name!r} held a {kind} in each training row, but holds a {found} here.")
     if kind == "number":

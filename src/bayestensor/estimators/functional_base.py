@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayestensor.entry import fitting
 from bayestensor.entry.ascent import Settings
-from bayestensor.entry.forms import Form
+from bayestensor.entry.forms import Form, TensorTrain
 from bayestensor.entry.posterior import Query
 from bayestensor.entry.predictive import Prediction
 from bayestensor.entry.problem import Problem, weighed
@@ -202,9 +202,11 @@ class FunctionalModel(RegressorMixin, Model):
             raise ValueError(
                 f"ranks must be 'auto', a positive integer, or a list of them, not {self.ranks!r}."
             )
+        if self._form_type is TensorTrain and len(ranks) == count + 2 and ranks[0] == ranks[-1] == 1:
+            ranks = ranks[1:-1]
         if np.iterable(given) and len(ranks) != count:
             raise ValueError(
-                f"{type(self).__name__} needs {count} ranks for {len(names)} columns, not {len(ranks)}."
+                f"ranks for {type(self).__name__} on {len(names)} columns takes a list of {count}, not {self.ranks}."
             )
         form = self._form_type(len(names), tuple(map(int, ranks[:count])))
         core_size, width = prod(form.core_shape), max(map(form.width, range(len(names))))

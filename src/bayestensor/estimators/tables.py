@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from bayestensor.entry.blocks import observed_blocks
 from bayestensor.entry.entries import MemoryTable, Table
-from bayestensor.estimators.columns import Column
+from bayestensor.estimators.columns import Column, kind_of
 from bayestensor.foundations.kernels import Kernel
 from bayestensor.foundations.typing import Array
 
@@ -178,6 +178,8 @@ def warn_of_dominant_row(rows: CheckedRows, target: Target) -> None:
 
 
 def columns_of(values: dict[Hashable, pd.Series], kernels: Any) -> list[Column]:
+    if isinstance(kernels, Kernel):
+        kernels = {name: kernels for name in values if kind_of(values[name]) != "category"}
     chosen = kernels_by_column(kernels, list(values))
     return [Column.of(name, values[name], kernel) for name, kernel in zip(values, chosen, strict=True)]
 
