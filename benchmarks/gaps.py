@@ -1,5 +1,6 @@
 """Arrays with missing cells, and new slices."""
 
+import warnings
 from functools import partial
 
 import numpy as np
@@ -62,6 +63,43 @@ def gaps_recovery() -> Rows:
             "True order and ranks": f"{found} of {len(SEEDS)}",
             "Worst error over the limit": max(errors),
             "90% coverage": f"{np.mean(covered):.1%}",
+        }
+
+
+@table
+def gaps_coverage() -> Rows:
+    """Missing cells: error bars where the data is faint or thin.
+
+    Default settings, eight seeds. Coverage is of the clean values in the missing cells, by 90% intervals. The
+    error there is over the clean array's root mean square. Trains are 30×25×20 unless named.
+    """
+    small, paper = (30, 25, 20), (bt.datasets.PAPER_SHAPE, bt.datasets.PAPER_RANKS)
+    cases = {
+        "Rank 4 at −8 dB, 50% at random": (small, 4, -8, small, 0.5),
+        "Rank 3 at −12 dB, 30% at random": (small, 3, -12, small, 0.3),
+        "Rank 3 at 20 dB, 96% at random": (small, 3, 20, small, 0.96),
+        "The paper's array at 10 dB, 99.5% at random": (*paper, 10, paper[0], 0.995),
+        "Rank 3 at 20 dB, 70% of the fibres along the first axis": (small, 3, 20, (1, 25, 20), 0.7),
+        "Rank 3 at 20 dB, 70% of the fibres along the last axis": (small, 3, 20, (30, 25, 1), 0.7),
+        "Rank 3 at 20 dB, 25 of 30 slices": (small, 3, 20, (30, 1, 1), 25 / 30),
+    }
+    for name, (shape, ranks, snr_db, pattern, share) in cases.items():
+        covered, errors = [], []
+        for seed in range(8):
+            rng = np.random.default_rng(seed)
+            clean = bt.datasets.random_train(shape, ranks, rng).to_array()
+            places = rng.permutation(np.prod(pattern)).reshape(pattern)
+            missing = np.broadcast_to(places < round(share * places.size), shape)
+            array = np.where(missing, np.nan, bt.datasets.add_noise(clean, snr_db, rng)[0])
+            with warnings.catch_warnings(action="ignore"):
+                mean, std = bt.BayesianTensorTrain().fit(array).reconstruct(return_std=True)
+            covered.append(np.mean((np.abs(mean - clean) < 1.645 * std)[missing]))
+            errors.append(_rms((mean - clean)[missing]) / _rms(clean))
+        yield {
+            "Case": name,
+            "Median error": np.median(errors),
+            "90% coverage": f"{np.mean(covered):.1%}",
+            "Worst seed": f"{min(covered):.1%}",
         }
 
 

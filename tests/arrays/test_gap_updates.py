@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import bayestensor as bt
 from bayestensor.entry import grid
+from bayestensor.entry.grid_runs import runs_with_gaps
 from bayestensor.entry.slices import inverse_root
 from bayestensor.entry.sweep import sweep
 from bayestensor.estimators.gap_data import GappyArray
@@ -18,6 +19,7 @@ def started(shape, rank, snr_db, order, seed=0):
     chain = bt.datasets.random_train([shape[axis] for axis in order], rank, rng)
     truth = bt.Train(chain.cores, order)
     observed = rng.random(shape) < 0.7
+    observed[1] &= shape[0] < 4  # A longer axis has an empty slice.
     observed.flat[0] = True
     data = GappyArray(bt.datasets.add_noise(truth, snr_db, rng)[0], observed, None, None)
     return grid.started(data.entries(order), (truth / data.observations.unit).cores, data.noise)
@@ -76,6 +78,19 @@ def test_the_elbo_never_falls(shape, rank, snr_db, seed):
     for _ in range(8):
         sweep(fit)
     assert np.diff(fit.history).min() > -1e-4
+
+
+@given(st.lists(st.integers(1, 4), min_size=2, max_size=5), st.floats(0.02, 0.9), st.integers(0, 99))
+def test_runs_count_the_equations_of_each_position(shape, share, seed):
+    observed = np.random.default_rng(seed).random(shape) < share
+    ranks, expected = (2,) * (len(shape) - 1), {}
+    for start, last in zip(*np.triu_indices(len(shape), 1), strict=True):
+        cells = observed.sum(axis=(*range(start), *range(last + 1, len(shape))))
+        if not cells.all():
+            carried = 2 ** (int(start > 0) + int(last < len(shape) - 1))
+            expected[start, last + 1] = (np.minimum(cells, carried).sum(), np.mean(cells == 0))
+    runs = runs_with_gaps(observed, observed.sum())
+    assert {(run.start, run.stop): (run.equations(ranks), run.absent) for run in runs} == expected
 
 
 def test_a_matrix_that_rounding_left_indefinite_gets_a_wide_covariance():

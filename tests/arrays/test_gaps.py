@@ -87,6 +87,39 @@ def test_a_fit_that_finds_nothing_does_not_claim_to_know_the_gaps():
     assert rms(std) == pytest.approx(rms(mean - clean), rel=0.3)
 
 
+def coverages(rank, snr_db, pattern, share, seeds, **options):
+    """Of the clean values in the gaps of 30×25×20 trains, where `pattern` is 1 along the missing fibres."""
+    covered = []
+    for seed in seeds:
+        clean = bt.datasets.random_train((30, 25, 20), rank, seed).to_array()
+        missing = np.broadcast_to(np.random.default_rng([seed, 1]).random(pattern) < share, clean.shape)
+        array = np.where(missing, np.nan, bt.datasets.add_noise(clean, snr_db, seed + 100)[0])
+        mean, std = fit(array, **options).reconstruct(return_std=True)
+        covered.append(np.mean((np.abs(mean - clean) < 1.645 * std)[missing]))
+    return np.array(covered)
+
+
+@pytest.mark.filterwarnings("ignore::bayestensor.estimators.array_warnings.RankWarning")
+@pytest.mark.parametrize(
+    ("rank", "snr_db", "pattern", "share", "n_seeds"),
+    [
+        pytest.param(3, -12, (30, 25, 20), 0.3, 6, id="components below detection"),
+        pytest.param(3, 20, (30, 25, 20), 0.96, 1, id="too few cells for the ranks"),
+        pytest.param(3, 10, (30, 25, 1), 0.7, 6, id="missing fibres"),
+        pytest.param(3, 20, (30, 1, 1), 0.8, 8, id="missing slices"),
+    ],
+)
+def test_error_bars_cover_faint_and_thin_data(rank, snr_db, pattern, share, n_seeds):
+    covered = coverages(rank, snr_db, pattern, share, range(n_seeds))
+    assert 0.87 < covered.mean() < 0.96
+    assert covered.min() > 0.75
+
+
+@pytest.mark.parametrize(("ranks", "seed"), [("auto", 1), (3, 3)])
+def test_crowded_cores_get_out_of_a_trap(ranks, seed):
+    assert coverages(3, 20, (1, 25, 20), 0.7, [seed], ranks=ranks)[0] > 0.82
+
+
 def test_a_component_that_lies_only_in_a_gap_is_dropped():
     for seed in range(3):
         clean = bt.datasets.random_train((30, 25, 20), 3, seed).to_array()
@@ -233,7 +266,9 @@ def test_a_known_noise_level_is_kept(array, model):
     assert compressed.noise_std_ == pytest.approx(0.01 * rms(make()[0]), rel=0.02)
 
 
-def test_closed_forms_agree_with_draws(model):
+@pytest.mark.parametrize("snr_db", [10, -12])
+def test_closed_forms_agree_with_draws(snr_db):
+    model = fit(with_gaps(make(snr_db)[1]))
     draws, rng = model.sample(1500, random_state=0), np.random.default_rng(0)
     cells = rng.integers(SHAPE, size=(30, 4))
     mean, std = model.predict(cells, return_std=True, include_noise=False)
