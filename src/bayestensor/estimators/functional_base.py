@@ -206,7 +206,7 @@ class FunctionalModel(RegressorMixin, Model):
             ranks = ranks[1:-1]
         if np.iterable(given) and len(ranks) != count:
             raise ValueError(
-                f"ranks for {type(self).__name__} on {len(names)} columns takes a list of {count}, not {self.ranks}."
+                f"On {len(names)} columns this form takes a list of {count} for ranks, not {self.ranks}."
             )
         form = self._form_type(len(names), tuple(map(int, ranks[:count])))
         core_size, width = prod(form.core_shape), max(map(form.width, range(len(names))))
