@@ -62,6 +62,7 @@ def functional_hourly():
     rng = np.random.default_rng(0)
     query = pd.DataFrame({name: X[name].to_numpy()[rng.integers(len(X), size=10**6)] for name in X})
     for model, options in [(bt.FunctionalTucker(), {"return_std": True}), (BoostedTrees(), {})]:
+        model.fit(X[:1000], y[:1000])  # Loads the library.
         yield {
             "model": "LightGBM" if isinstance(model, BoostedTrees) else "FunctionalTucker",
             "fit, s": timed(lambda model=model: model.fit(X, y))[0],

@@ -14,7 +14,7 @@ LONG_CHAIN = 4096
 
 _TUNING_STEPS = 4
 # On a long chain each step up in smoothness doubles the time, so it must gain this much per reading.
-_PRICE = 0.02
+_PRICE = 0.05
 
 
 def with_best_smoothness(factor: Factor, n_readings: float) -> Factor:
