@@ -35,7 +35,7 @@ def hidden_variance(fit: GridFit, limits: Sequence[int]) -> float:
     entries, sizes = fit.entries, fit.entries.values.shape
     share = entries.count / entries.values.size
     spectra = [energies * share * fit.noise.precision for energies in _bond_energies(mean_cores(fit))]
-    alive = [1, *(max(1, np.count_nonzero(energies > 1)) for energies in spectra), 1]
+    alive = [1, *(max(1, int((energies > 1).sum())) for energies in spectra), 1]
     per_bond = (_HIDDEN_PER_SIDE - math.log(share)) * math.sqrt(entries.values.size / (2 * len(spectra)))
     hidden = 0.0
     for bond, (energies, limit) in enumerate(zip(spectra, limits, strict=True)):
