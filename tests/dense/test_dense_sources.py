@@ -46,7 +46,7 @@ def small_blocks(monkeypatch):
 
 
 def assert_same_fit(data, reference, rtol=1e-9):
-    model = bt.BayesianTensorTrain(tol=reference.tol).fit(data)
+    model = bt.BayesianTensorTrain().fit(data)
     assert (model.order_, model.ranks_) == (reference.order_, reference.ranks_)
     assert (model.train_ - reference.train_).norm() < rtol * reference.train_.norm()
     assert (model.elbo_, model.noise_std_) == pytest.approx((reference.elbo_, reference.noise_std_), rel=rtol)
@@ -182,10 +182,8 @@ def test_a_cluster_of_two_workers_also_when_one_is_killed(array, reference, tmp_
         assert len(workers - set(client.run(os.getpid).values())) == 1
 
 
-@pytest.mark.parametrize(("dtype", "rtol", "tol"), [("float64", 1e-9, 1e-3), ("float32", 1e-5, 0.05)])
-def test_an_array_api_library_on_its_own_device(array, small_blocks, dtype, rtol, tol):
-    # Single precision blurs the ELBO by about the default tol, which would decide the number of sweeps.
-    reference = bt.BayesianTensorTrain(tol=tol).fit(array)
+@pytest.mark.parametrize(("dtype", "rtol"), [("float64", 1e-9), ("float32", 1e-5)])
+def test_an_array_api_library_on_its_own_device(array, reference, small_blocks, dtype, rtol):
     device = array_api_strict.Device("device1")
     assert_same_fit(array_api_strict.asarray(array.astype(dtype), device=device), reference, rtol)
 
