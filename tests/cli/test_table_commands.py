@@ -174,3 +174,11 @@ def test_bad_input_is_refused(refusal, air, command, message):
 def test_a_header_alone_is_refused_without_modes_too(refusal, air):
     air[:0].to_csv("header.csv", index=False)
     assert "a header but no rows" in refusal("fit header.csv --target pm25")
+
+
+def test_outliers_are_reported_with_the_flag_that_keeps_them(run, air):
+    air.assign(pm25=air.pm25.mask(air.index == 3, 1e6)).to_csv("air.csv", index=False)
+    fitted = run(FIT)
+    assert fitted["noise_std"] < 3
+    assert "--keep-outliers" in fitted["notes"][-1]
+    assert run(f"{FIT} --keep-outliers")["noise_std"] > 1e3

@@ -215,9 +215,3 @@ def test_repeats_count_in_full_where_they_are_the_evidence():
     cells = rng.integers(4, size=(20_000, 2))
     chance = 0.1 + 0.05 * cells.prod(axis=1)
     assert rms(bt.FunctionalCP().fit(cells, rng.random(20_000) < chance).predict(cells) - chance) < 0.015
-
-
-@pytest.mark.filterwarnings("ignore:No structure")
-def test_a_reading_that_dominates_the_fit_is_named():
-    with pytest.warns(UserWarning, match="The reading 9999 lies 20 standard deviations"):
-        bt.FunctionalCP(1).fit(X, y.mask(y.index == 3, 9999))

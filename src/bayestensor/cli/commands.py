@@ -119,6 +119,9 @@ def decompose(**flags: Any) -> None:
     help="Columns that hold labels, even if those look like numbers.",
 )
 @click.option("--noise-by", metavar="COLUMN", help="A mode along which the noise level varies.")
+@click.option(
+    "--keep-outliers", is_flag=True, default=None, help="Fit even readings far from all that are near them."
+)
 @click.option("--weights", metavar="COLUMN", help="A weight of 2 counts a row twice.")
 @click.option(
     "--order",

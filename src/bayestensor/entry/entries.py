@@ -157,7 +157,7 @@ def _readings_by_site(mode: int, block: Observed) -> Sums:
 
 
 def _size(block: Observed) -> Sums:
-    return np.array(len(block.copies)), block.copies.sum()
+    return np.array(np.count_nonzero(block.copies)), block.copies.sum()
 
 
 def _scaled(factor: float, block: Observed) -> tuple[Observed, Sums]:

@@ -3,10 +3,13 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
 from bayestensor.entry import growth, search
 from bayestensor.entry.ascent import Settings, TableFit
 from bayestensor.entry.entries import Table
 from bayestensor.entry.forms import Form
+from bayestensor.entry.moments import Moments
 from bayestensor.entry.noise import Noise
 from bayestensor.entry.overfitting import held_out_gain
 from bayestensor.entry.priors import Prior
@@ -16,6 +19,7 @@ from bayestensor.entry.resolution import Resolution
 _FEWEST_TO_HOLD_OUT = 16
 # The start supposes little noise, so that the first sweeps follow the data and do not shrink to the mean.
 _FIRST_NOISE_PRECISION = 10.0
+_STIFF_ENTRIES_PER_SITE, _STIFF_SITES = 32, (8, 64)
 # Mean readings per entry: up to the first nothing is at stake, and beyond the second sums lose precision.
 _ABOUT_ONE, _MOST_LITERAL = 1.25, 1000.0
 
@@ -23,7 +27,7 @@ _ABOUT_ONE, _MOST_LITERAL = 1.25, 1000.0
 @dataclass(frozen=True)
 class Problem:
     table: Table
-    """With a standardised target."""
+    """A fit needs its target standardised."""
     priors: list[Prior]
     """With one component each, or all of them where the user gave their length scales."""
     noise_mode: int | None
@@ -55,12 +59,25 @@ class Problem:
 
     def warm_fit(self, form: Form, settings: Settings) -> TableFit:
         """The first sweeps, on all but the first fold."""
-        table, priors = self.resolution.first(self.count)
-        table, count = table.holding_out(0 if self.can_hold_out else None)
-        priors = [replace(prior, lengthscale=prior.lengthscale[:1]) for prior in priors]
-        fit = growth.started(form, priors, Noise(count, _FIRST_NOISE_PRECISION), table, settings.rng)
+        strides = self.resolution.first_strides(self.count)
+        fit = self._started(form, strides, 0 if self.can_hold_out else None, settings.rng)
         search.warm_up(fit, self.resolution, settings)
         return fit
+
+    def stiff_fit(self, form: Form, settings: Settings) -> tuple[Moments, list[int]]:
+        """A fit with too few sites and sweeps to follow any one reading, and its strides."""
+        strides = self.resolution.strides(np.clip(self.n_entries / _STIFF_ENTRIES_PER_SITE, *_STIFF_SITES))
+        problem = replace(self, table=self.table.scaled(self.n_entries / self.count))
+        form = problem.first_form(form, settings.max_rank)
+        return problem._started(form, strides, None, np.random.default_rng(0)).moments(), strides
+
+    def _started(
+        self, form: Form, strides: list[int], fold: int | None, rng: np.random.Generator
+    ) -> TableFit:
+        table, priors = self.resolution.at(strides)
+        table, count = table.holding_out(fold)
+        priors = [replace(prior, lengthscale=prior.lengthscale[:1]) for prior in priors]
+        return growth.started(form, priors, Noise(count, _FIRST_NOISE_PRECISION), table, rng)
 
 
 def weighed(problem: Problem, form: Form, settings: Settings) -> Problem:

@@ -32,9 +32,10 @@ class Resolution:
             [isinstance(prior, MaternPrior) and mode != noise_mode for mode, prior in enumerate(priors)]
         )
 
-    def first(self, count: float) -> tuple[Table, list[Prior]]:
-        """The table and the priors to start from."""
-        strides = self._strides(np.maximum(4 * _FEWEST_SITES, count / _FIRST_READINGS_PER_SITE))
+    def first_strides(self, count: float) -> list[int]:
+        return self.strides(np.maximum(4 * _FEWEST_SITES, count / _FIRST_READINGS_PER_SITE))
+
+    def at(self, strides: list[int]) -> tuple[Table, list[Prior]]:
         return self._merged(strides), [
             self._prior(prior, k, strides[k]) for k, prior in enumerate(self._priors)
         ]
@@ -50,12 +51,12 @@ class Resolution:
             excess = loss * self._mergeable.sum() / (_TOLERATED_LOSS * fit.noise.count)
             by_freedom = _SITES_PER_FREEDOM * factor.freedom.max()
             needed.append(max(len(factor.mean) * np.sqrt(excess), by_freedom, _FEWEST_SITES))
-        return self._move(fit, self._strides(np.array(needed)))
+        return self._move(fit, self.strides(np.array(needed)))
 
     def restore(self, fit: TableFit) -> None:
         self._move(fit, [1] * len(self._priors))
 
-    def _strides(self, n_sites: Array | float) -> list[int]:
+    def strides(self, n_sites: Array | float) -> list[int]:
         """Powers of two that leave at least so many sites."""
         doublings = np.floor(np.log2(self._n_sites / n_sites)).clip(0) * self._mergeable
         return [2 ** int(count) for count in doublings]

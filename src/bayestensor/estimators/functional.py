@@ -29,6 +29,8 @@ class FunctionalTucker(FunctionalModel):
         From `bayestensor.kernels`. What is left open is learned.
     noise_by : column, optional
         A column of `X` along which the noise level varies.
+    keep_outliers : bool
+        Whether to fit even gross errors: readings far from all that are near them.
     max_rank : int, optional
         A cap on automatic ranks, which warns when it binds.
     tol : float
@@ -50,6 +52,8 @@ class FunctionalTucker(FunctionalModel):
     elbo_, elbo_history_ : float, array
         The evidence lower bound, and its value after each of the final sweeps over all rows.
     n_parameters_, n_observations_, n_iter_ : int
+    n_outliers_ : int
+        How many distinct readings were left out as gross errors.
     converged_ : bool
     sites_, domains_ : dict
         Each column's distinct training values; and its lowest and highest, or its categories.
@@ -112,6 +116,7 @@ class FunctionalTensorTrain(FunctionalModel):
         order: Any = None,
         kernels: Any = "auto",
         noise_by: Hashable = None,
+        keep_outliers: bool = False,
         max_rank: int | None = None,
         tol: float = 2e-3,
         max_iter: int = 200,
@@ -122,6 +127,7 @@ class FunctionalTensorTrain(FunctionalModel):
             ranks,
             kernels=kernels,
             noise_by=noise_by,
+            keep_outliers=keep_outliers,
             max_rank=max_rank,
             tol=tol,
             max_iter=max_iter,

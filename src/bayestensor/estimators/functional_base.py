@@ -12,7 +12,7 @@ from sklearn.base import RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from bayestensor.entry import fitting
+from bayestensor.entry import fitting, outliers
 from bayestensor.entry.ascent import Settings
 from bayestensor.entry.forms import Form, TensorTrain
 from bayestensor.entry.posterior import Query
@@ -22,7 +22,7 @@ from bayestensor.estimators import functional_state, table_inputs, tables
 from bayestensor.estimators.array_checks import check_count, check_limits
 from bayestensor.estimators.array_warnings import RankWarning
 from bayestensor.estimators.base import Model
-from bayestensor.estimators.functional_state import Fitted
+from bayestensor.estimators.functional_state import Fitted, Target
 from bayestensor.estimators.progress import progress_line
 from bayestensor.foundations.memory import require_memory
 from bayestensor.foundations.threads import borrowed_threads
@@ -40,6 +40,7 @@ class FunctionalModel(RegressorMixin, Model):
         *,
         kernels: Any = "auto",
         noise_by: Hashable = None,
+        keep_outliers: bool = False,
         max_rank: int | None = None,
         tol: float = 2e-3,
         max_iter: int = 200,
@@ -49,6 +50,7 @@ class FunctionalModel(RegressorMixin, Model):
         self.ranks = ranks
         self.kernels = kernels
         self.noise_by = noise_by
+        self.keep_outliers = keep_outliers
         self.max_rank = max_rank
         self.tol = tol
         self.max_iter = max_iter
@@ -68,7 +70,7 @@ class FunctionalModel(RegressorMixin, Model):
             A weight of 2 counts a row twice.
         """
         check_limits(self.tol, self.max_iter, self.max_rank)
-        columns, target, table, n_rows = table_inputs.training_set(X, y, sample_weight, self.kernels)
+        columns, name, table, n_rows = table_inputs.training_set(X, y, sample_weight, self.kernels)
         names = [column.name for column in columns]
         form, automatic = self._checked_form(names), isinstance(self.ranks, str)
         priors = [
@@ -85,12 +87,24 @@ class FunctionalModel(RegressorMixin, Model):
         with progress_line(self.progress, type(self).__name__) as report, borrowed_threads():
             rng = np.random.default_rng(0 if self.random_state is None else self.random_state)
             settings = Settings(self.tol, self.max_iter, self.max_rank, rng, report)
-            problem = weighed(Problem(table, priors, noise_mode), form, settings)
+            problem, units, n_outliers = outliers.screened(
+                Problem(table, priors, noise_mode), form, settings, self.keep_outliers
+            )
+            del table  # Frees the target in its own units.
+            problem = weighed(problem, form, settings)
             chosen = self._choose(problem, form, automatic, settings)
             result = fitting.finish(chosen, problem, settings)
+        target = Target(name if isinstance(name, str) else None, units.offset, units.scale)
         history = np.array(result.history) - result.n_readings * np.log(target.scale)
         fitted = Fitted(
-            columns, target, result.posterior, result.components, history, result.converged, n_rows
+            columns,
+            target,
+            result.posterior,
+            result.components,
+            history,
+            result.converged,
+            n_rows,
+            n_outliers,
         )
         self._restore(functional_state.encoded(fitted))
         self._warn(chosen.limited, result.flat)
@@ -224,6 +238,12 @@ class FunctionalModel(RegressorMixin, Model):
         return form
 
     def _warn(self, limited: bool, flat: bool) -> None:
+        if self.n_outliers_:
+            message = (
+                f"Outliers were left out of the fit: {self.n_outliers_:,} of {self.n_observations_:,} "
+                "readings lie far from all that are near them. If they are real, use keep_outliers=True."
+            )
+            warnings.warn(message, stacklevel=3)
         if limited and self.max_rank in self.ranks_:
             message = (
                 f"max_rank={self.max_rank} binds: the data supports ranks above {self.ranks_}. Raise it."
@@ -279,6 +299,7 @@ class FunctionalModel(RegressorMixin, Model):
             len(names),
             fitted.target.name,
         )
+        self.n_outliers_ = fitted.n_outliers
         self.sites_ = {column.name: column.sites for column in fitted.columns}
         self.domains_ = {column.name: column.domain for column in fitted.columns}
         self.zoned_ = {column.name: column.zoned for column in fitted.columns}

@@ -12,7 +12,6 @@ from bayestensor.entry.posterior import Latent, Posterior
 from bayestensor.entry.predictive import Calibration
 from bayestensor.entry.priors import CategoricalPrior, MaternPrior, PeriodicPrior, Prior
 from bayestensor.estimators.columns import Column
-from bayestensor.estimators.tables import Target
 from bayestensor.foundations import packed
 from bayestensor.foundations.kernels import SMOOTHNESS
 from bayestensor.foundations.smoother import Sites
@@ -25,6 +24,14 @@ _KERNELS: dict[str, type[Prior]] = {
 }
 
 
+class Target(NamedTuple):
+    """The engine sees (y − offset) / scale."""
+
+    name: str | None
+    offset: float
+    scale: float
+
+
 class Fitted(NamedTuple):
     columns: list[Column]
     target: Target
@@ -33,6 +40,7 @@ class Fitted(NamedTuple):
     history: Array
     converged: bool
     n_rows: int
+    n_outliers: int
 
 
 def encoded(fitted: Fitted) -> dict[str, Any]:
@@ -56,6 +64,7 @@ def encoded(fitted: Fitted) -> dict[str, Any]:
         "elbo_history": fitted.history,
         "converged": fitted.converged,
         "n_observations": fitted.n_rows,
+        "n_outliers": fitted.n_outliers,
     }
 
 
@@ -91,8 +100,9 @@ def decoded(state: dict[str, Any], form_type: type[Form]) -> Fitted:
         Calibration(**state["calibration"]),
     )
     components = [Components(**part) for part in state["components"]]
-    history, converged, n_rows = state["elbo_history"], bool(state["converged"]), int(state["n_observations"])
-    return Fitted(columns, Target(**state["target"]), posterior, components, history, converged, n_rows)
+    history, converged = state["elbo_history"], bool(state["converged"])
+    counts = int(state["n_observations"]), int(state["n_outliers"])
+    return Fitted(columns, Target(**state["target"]), posterior, components, history, converged, *counts)
 
 
 def _encoded_latent(latent: Latent) -> dict[str, Any]:

@@ -32,16 +32,16 @@ def training_set(X: Any, y: Any, sample_weight: Any, kernels: Any) -> tables.Tra
     tables.as_frame(tables.split_off_named(frame._meta_nonempty, y, sample_weight)[0])
     parts = [dask.delayed(_checked)(part, y, sample_weight) for part in frame.to_delayed()]
     surveys = [dask.delayed(_survey)(part) for part in parts]
-    distinct, summaries, n_rows = tree_reduced(_joined, surveys).compute()
-    target = tables.standardiser(target_name, summaries)
+    distinct, n_rows = tree_reduced(_joined, surveys).compute()
+    tables.require_rows(n_rows)
     columns = tables.columns_of(distinct, kernels)
-    shared = dask.delayed(partial(tables.entries_of, columns, target), traverse=False)
+    shared = dask.delayed(partial(tables.entries_of, columns), traverse=False)
     table = DaskTable.of(
         [shared(part) for part in parts],
         [len(column.sites) for column in columns],
         -(-n_rows // _ROWS_PER_PART),
     )
-    return tables.Training(columns, target, table, n_rows)
+    return tables.Training(columns, target_name, table, n_rows)
 
 
 def answers(
@@ -78,16 +78,16 @@ def _answered(
     return pd.DataFrame(dict(zip(labels, values, strict=True)), index=part.index)
 
 
-Survey = tuple[dict[Hashable, pd.Series], list[Array], int]
+Survey = tuple[dict[Hashable, pd.Series], int]
 
 
 def _survey(rows: tables.CheckedRows) -> Survey:
     distinct = {name: values.drop_duplicates() for name, values in rows.frame.items()}
-    return distinct, [tables.target_summary(rows.target, rows.weight)], len(rows.frame)
+    return distinct, len(rows.frame)
 
 
 def _joined(*surveys: Survey) -> Survey:
-    filled = [distinct for distinct, _, n_rows in surveys if n_rows] or [surveys[0][0]]
+    filled = [distinct for distinct, n_rows in surveys if n_rows] or [surveys[0][0]]
     joined = {name: _union([part[name] for part in filled]) for name in filled[0]}
     for name, values in joined.items():
         if len(values) > _MOST_SITES:
@@ -95,11 +95,7 @@ def _joined(*surveys: Survey) -> Survey:
                 f"Column {name!r} has more than {_MOST_SITES:,} distinct values, the limit with partitions. "
                 "Round it to the precision that matters."
             )
-    return (
-        joined,
-        [summary for _, own, _ in surveys for summary in own],
-        sum(n_rows for *_, n_rows in surveys),
-    )
+    return joined, sum(n_rows for _, n_rows in surveys)
 
 
 def _union(parts: list[pd.Series]) -> pd.Series:

@@ -1,6 +1,5 @@
 """Tables as users pass them, checked once and turned into the entry engine's problem."""
 
-import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -15,17 +14,6 @@ from bayestensor.estimators.columns import Column, kind_of
 from bayestensor.foundations.kernels import Kernel
 from bayestensor.foundations.typing import Array
 
-# In standard deviations, and as a share of the target's sum of squares.
-_REMOTE, _DOMINANT = 8.0, 0.1
-
-
-class Target(NamedTuple):
-    """The engine sees (y − offset) / scale."""
-
-    name: Hashable
-    offset: float
-    scale: float
-
 
 class CheckedRows(NamedTuple):
     frame: pd.DataFrame
@@ -35,8 +23,9 @@ class CheckedRows(NamedTuple):
 
 class Training(NamedTuple):
     columns: list[Column]
-    target: Target
+    target_name: Any
     table: Table
+    """In the target's own units."""
     n_rows: int
 
 
@@ -149,14 +138,12 @@ def position_of(column: Any, names: Sequence[Hashable], option: str) -> int:
 
 def training_set(X: Any, y: Any, sample_weight: Any, kernels: Any) -> Training:
     rows = checked_rows(as_frame(X), y, sample_weight)
-    target = standardiser(getattr(y, "name", None), [target_summary(rows.target, rows.weight)])
-    warn_of_dominant_row(rows, target)
+    require_rows(len(rows.target))
     columns = columns_of(dict(rows.frame.items()), kernels)
-    index, values, weight = entries_of(columns, target, rows)
+    index, values, weight = entries_of(columns, rows)
     n_sites = [len(column.sites) for column in columns]
-    return Training(
-        columns, target, MemoryTable(observed_blocks(index, n_sites, values, weight), n_sites), len(values)
-    )
+    table = MemoryTable(observed_blocks(index, n_sites, values, weight), n_sites)
+    return Training(columns, getattr(y, "name", None), table, len(values))
 
 
 def checked_rows(frame: pd.DataFrame, y: Any, sample_weight: Any) -> CheckedRows:
@@ -166,17 +153,6 @@ def checked_rows(frame: pd.DataFrame, y: Any, sample_weight: Any) -> CheckedRows
     return rows if rows.weight.all() else CheckedRows(*(part[rows.weight > 0] for part in rows))
 
 
-def warn_of_dominant_row(rows: CheckedRows, target: Target) -> None:
-    """A typing slip and a real spike look alike, so the fit keeps the row and the user is told."""
-    scores = np.abs(rows.target - target.offset) / target.scale
-    if scores.max() > _REMOTE and scores.max() ** 2 > _DOMINANT * len(scores):
-        warnings.warn(
-            f"The reading {rows.target[scores.argmax()]:g} lies {scores.max():.0f} standard deviations from "
-            "the mean and dominates the fit. If it is an error or a missing-value code, drop its row.",
-            stacklevel=5,
-        )
-
-
 def columns_of(values: dict[Hashable, pd.Series], kernels: Any) -> list[Column]:
     if isinstance(kernels, Kernel):
         kernels = {name: kernels for name in values if kind_of(values[name]) != "category"}
@@ -184,35 +160,15 @@ def columns_of(values: dict[Hashable, pd.Series], kernels: Any) -> list[Column]:
     return [Column.of(name, values[name], kernel) for name, kernel in zip(values, chosen, strict=True)]
 
 
-def entries_of(columns: list[Column], target: Target, rows: CheckedRows) -> tuple[list[Array], Array, Array]:
-    """Each mode's site, the standardised target and the weight."""
+def entries_of(columns: list[Column], rows: CheckedRows) -> tuple[list[Array], Array, Array]:
+    """Each mode's site, the target and the weight."""
     index = [column.site_of(rows.frame[column.name]) for column in columns]
-    return index, (rows.target - target.offset) / target.scale, rows.weight
+    return index, rows.target, rows.weight
 
 
-def target_summary(values: Array, weight: Array) -> Array:
-    """The total weight, the mean and the standard deviation, without overflow or cancellation."""
-    if len(values) == 0:
-        return np.zeros(3)
-    mean = values[0] + np.average(values - values[0], weights=weight)
-    reach = np.abs(values - mean).max() or 1.0
-    return np.array(
-        [weight.sum(), mean, reach * np.sqrt(np.average(((values - mean) / reach) ** 2, weights=weight))]
-    )
-
-
-def standardiser(name: Any, summaries: Sequence[Array]) -> Target:
-    """From the `target_summary` of each part of a table."""
-    counts, means, stds = np.array(summaries).T
-    if not counts.any():
+def require_rows(n_rows: int) -> None:
+    if n_rows == 0:
         raise ValueError("There is nothing to fit: the table has no rows, or all sample weights are zero.")
-    _, offset, between = target_summary(means[counts > 0], counts[counts > 0])
-    within = np.sqrt(np.average((stds / (stds.max() or 1)) ** 2, weights=counts)) * stds.max()
-    return Target(
-        name if isinstance(name, str) else None,
-        float(offset),
-        float(np.hypot(between, within) or abs(offset) or 1.0),
-    )
 
 
 def _is_positional(names: Sequence[Hashable]) -> bool:

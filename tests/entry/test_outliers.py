@@ -1,0 +1,75 @@
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from readings import coverage, rms, surface
+
+import bayestensor as bt
+from bayestensor.entry.blocks import observed_blocks
+from bayestensor.entry.bunching import are_bunched
+from bayestensor.entry.entries import MemoryTable
+
+X, y, _ = surface(1000)
+QUERY, MEASURED, CLEAN = surface(1000, seed=1)
+
+
+@pytest.mark.parametrize(
+    "errors",
+    [[4], [9999], [9.97e36, -1e300, 30], np.linspace(-40, 40, 8), np.full(50, 10)],
+    ids=["small", "large", "tiers", "spread", "many"],
+)
+def test_the_fit_is_that_of_the_sound_readings(errors):
+    slipped = y + np.pad(errors, (0, len(y) - len(errors)))
+    with pytest.warns(UserWarning, match=f"{len(errors)} of 1,000 readings"):
+        model = bt.FunctionalTucker().fit(X, slipped)
+    sound = bt.FunctionalTucker().fit(X[len(errors) :], y[len(errors) :])
+    assert model.n_outliers_ == len(errors)
+    assert rms(model.predict(QUERY) - CLEAN) < 1.1 * rms(sound.predict(QUERY) - CLEAN)
+    assert model.noise_std_ == pytest.approx(sound.noise_std_, rel=0.05)
+    assert 0.86 < coverage(model, QUERY, MEASURED) < 0.94
+
+
+@pytest.mark.filterwarnings("ignore:No structure")
+@pytest.mark.parametrize(
+    "signal",
+    [
+        lambda x: np.exp(-np.sum((x - 0.4) ** 2, axis=1) / 0.03**2),
+        lambda x: np.exp(-((x[:, 0] - x[:, 1]) ** 2) / 0.01**2),
+        lambda x: np.exp(12 * x[:, 0] * x[:, 1]),
+    ],
+    ids=["peak", "oblique ridge", "skewed"],
+)
+def test_far_readings_that_lie_together_stay(signal):
+    rng = np.random.default_rng(0)
+    x = rng.random((3000, 2))
+    assert bt.FunctionalCP(1).fit(x, rng.normal(signal(x), 0.01)).n_outliers_ == 0
+
+
+@pytest.mark.filterwarnings("ignore:No structure")
+def test_rare_events_on_a_constant_stay_and_so_does_all_on_request():
+    assert bt.FunctionalCP(1).fit(X, (y.index % 200 == 0) * 1.0).n_outliers_ == 0
+    assert bt.FunctionalCP(1, keep_outliers=True).fit(X, y.mask(y.index == 3, 9999)).noise_std_ > 100
+
+
+@pytest.mark.filterwarnings("ignore:Outliers")
+def test_partitions_lose_the_same_readings():
+    table = X.assign(oxygen=y + 6 * (y.index % 400 == 0))
+    whole = bt.FunctionalCP(2).fit(table, "oxygen")
+    parted = bt.FunctionalCP(2).fit(dd.from_pandas(table, npartitions=2), "oxygen")
+    assert parted.n_outliers_ == whole.n_outliers_ == 3
+    assert_allclose(parted.predict(QUERY), whole.predict(QUERY), atol=1e-6)
+
+
+def test_a_random_choice_is_seldom_taken_for_a_bunch():
+    rng = np.random.default_rng(0)
+    # Columns that are uneven and depend on each other must not pass for bunching.
+    first = rng.geometric(0.02, 2000)
+    index = [pd.factorize(column, sort=True)[0] for column in (first, first + rng.integers(9, size=2000))]
+    n_sites = [column.max() + 1 for column in index]
+    table = MemoryTable(observed_blocks(index, n_sites, rng.permutation(2000) / 100, np.ones(2000)), n_sites)
+    verdicts = [
+        are_bunched(table, lambda block, low=low: (low <= block.target) & (block.target < low + 0.2))
+        for low in np.arange(100) / 5
+    ]
+    assert np.mean(verdicts) <= 0.08
