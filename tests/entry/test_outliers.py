@@ -73,3 +73,18 @@ def test_a_random_choice_is_seldom_taken_for_a_bunch():
         for low in np.arange(100) / 5
     ]
     assert np.mean(verdicts) <= 0.08
+
+
+@pytest.mark.parametrize("width", [1.5, 2.5])
+def test_a_narrow_peak_is_not_taken_for_wild_noise(width):
+    time = np.arange(2000.0)[:, None]
+    peak = np.exp(-0.5 * ((time[:, 0] - 700.3) / width) ** 2)
+    model = bt.FunctionalTucker().fit(time, np.random.default_rng(0).normal(peak, 0.01))
+    assert_allclose(model.predict(time), peak, atol=0.1)
+
+
+def test_a_peak_far_from_the_middle_of_a_long_column_is_not_smoothed_away():
+    time = np.arange(20_000.0)[:, None]
+    signal = np.exp(-0.5 * ((time[:, 0] - 2000) / 10) ** 2) + time[:, 0] / 20_000
+    model = bt.FunctionalTucker().fit(time, np.random.default_rng(0).normal(signal, 0.02))
+    assert_allclose(model.predict(time), signal, atol=0.15)

@@ -36,6 +36,12 @@ class Factor:
         """The bound with this mode integrated out, up to what does not depend on its prior."""
         return expected_log_sites(self.sites, self.mean, self.second) - self.divergence
 
+    def squared_steps(self) -> Array:
+        """(S − 1,) roughly, the squared change of the signal from site to site, over the noise variance."""
+        return np.einsum(
+            "sr,sr->s", packed.diagonal(self.sites.precision)[1:], np.diff(self.mean, axis=0) ** 2
+        )
+
     def of_components(self, keep: Array) -> "Factor":
         """Only these components, in this order. If any are left out, it is only a start."""
         prior = replace(

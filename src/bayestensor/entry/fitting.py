@@ -18,6 +18,7 @@ from bayestensor.entry.overfitting import polished
 from bayestensor.entry.posterior import Latent, Posterior, relative_noise
 from bayestensor.entry.priors import Prior
 from bayestensor.entry.problem import Problem
+from bayestensor.entry.remoteness import Remoteness
 from bayestensor.entry.smoothness import LONG_CHAIN, with_best_smoothness
 from bayestensor.foundations import packed
 from bayestensor.foundations.smoother import Sites
@@ -115,6 +116,7 @@ def finish(chosen: Chosen, problem: Problem, settings: Settings) -> Result:
         calibration.calibrated(
             held_out, noise.variance * mean_relative, mean_relative / noise.precision, problem.n_entries
         ),
+        Remoteness.of(fit, problem.n_entries),
     )
     return Result(
         posterior,

@@ -38,6 +38,7 @@ class Noise:
     mode: int | None = None
     profile: Factor | None = None
     """g, along `mode`."""
+    may_be_wild: bool = True
 
     @property
     def is_plain(self) -> bool:
@@ -75,7 +76,8 @@ def reweighed(noise: Noise, table: Table, moments: Moments) -> tuple[Noise, Tabl
     share = min(wild.sum() / noise.count, 0.5)
     mixing = special.xlogy(wild.sum(), share * np.sqrt(_WILD_PRECISION)) + entropy.sum()
     mixing += (noise.count - wild.sum()) * np.log1p(-share)
-    if noise.updated(trusted_squares @ relative).bound + mixing > noise.updated(squares @ relative).bound:
+    gain = noise.updated(trusted_squares @ relative).bound + mixing - noise.updated(squares @ relative).bound
+    if noise.may_be_wild and gain > 0:
         table, squares = weighed, trusted_squares
     else:
         table, share, mixing = weighed.revised(_trust_all)[0], 0.0, 0.0

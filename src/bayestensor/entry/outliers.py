@@ -1,35 +1,32 @@
-"""Gross errors, left out before the fit: once in, one bends the factors until its residual is small.
+"""Readings far from the others: gross errors if they are scattered at random, a peak if they lie together.
 
-A reading is an outlier if it lies far from a stiff first fit, and those about as far are scattered at random.
-A real peak, ridge or episode lies as far, but its readings lie together.
+Gross errors are left out before the fit, because once in, one bends the factors until its residual is small.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
-from bayestensor.entry.ascent import Settings
+from bayestensor.entry.ascent import Settings, TableFit
 from bayestensor.entry.blocks import Observed
-from bayestensor.entry.bunching import Choice, are_bunched
-from bayestensor.entry.entries import Sums, Table
+from bayestensor.entry.entries import Sums
+from bayestensor.entry.fitting import Chosen
 from bayestensor.entry.forms import Form
 from bayestensor.entry.moments import Moments
+from bayestensor.entry.pair_maps import Choice
 from bayestensor.entry.problem import Problem
+from bayestensor.entry.residuals import Residuals
 from bayestensor.entry.units import Units
 from bayestensor.foundations.typing import Array
 
-Baseline = Callable[[Observed], Array]
-
-# In root mean squares of the smaller residuals.
-_FAR = 12.0
 _LARGEST_SHARE = 0.1
 _CLIP = 1.5
-# Residuals are counted in classes of size. Those within a factor of 4 are about as far.
-_CLASSES_PER_DOUBLING, _ABOUT_AS_FAR = 4, 8
-_EDGES = 2.0 ** np.arange(-12, 20, 1 / _CLASSES_PER_DOUBLING)
+# Of the squared error. A smaller share is not worth a second fit.
+_PEAK_SHARE = 0.1
 
 
 class Screened(NamedTuple):
@@ -58,58 +55,50 @@ def _standardised(problem: Problem, n_outliers: int) -> Screened:
     return Screened(replace(problem, table=problem.table.revised(units.standardised)[0]), units, n_outliers)
 
 
+def with_its_peaks(choose: Callable[[Problem], Chosen], problem: Problem) -> Chosen:
+    """The chosen model, or one without wild readings if those have swallowed a narrow peak."""
+    chosen = choose(problem)
+    if chosen.fit.noise.wild_share and _misses_a_peak(chosen.fit):
+        plain = choose(replace(problem, may_be_wild=False))
+        if not _misses_a_peak(plain.fit):
+            return plain
+    return chosen
+
+
+def _misses_a_peak(fit: TableFit) -> bool:
+    residuals = Residuals(fit.entries, partial(_seen_residuals, fit.moments()))
+    far = residuals.first_far_class(_LARGEST_SHARE * fit.entries.size()[0])
+    return far is not None and residuals.share_of_squares(far) > _PEAK_SHARE and residuals.large_are_bunched()
+
+
 def _farthest(problem: Problem, form: Form, settings: Settings, allowed: float) -> Choice | None:
     """The outliers from the mean; failing those, from a stiff fit to readings clipped near their bulk."""
     table = problem.table
-    (sums,) = table.total(partial(_sums_by_class, _zero))
-    if found := _outlying(table, _zero, sums, allowed):
+    from_mean = Residuals(table, attrgetter("target"))
+    if found := _outlying(from_mean, allowed):
         return found
-    reach = _CLIP * _EDGES[np.searchsorted(sums[0].cumsum(), (1 - _LARGEST_SHARE) * sums[0].sum())]
-    clipped = replace(problem, table=table.revised(partial(_clipped, reach))[0])
-    baseline = partial(_stiff_mean, *clipped.stiff_fit(form, settings))
-    return _outlying(table, baseline, table.total(partial(_sums_by_class, baseline))[0], allowed)
+    clipped = table.revised(partial(_clipped, _CLIP * from_mean.quantile(1 - _LARGEST_SHARE)))[0]
+    stiff = replace(problem, table=clipped).stiff_fit(form, settings)
+    return _outlying(Residuals(table, partial(_stiff_residuals, *stiff)), allowed)
 
 
-def _outlying(table: Table, baseline: Baseline, sums: Array, allowed: float) -> Choice | None:
-    below, squares, targets, target_squares = sums.cumsum(axis=1)
-    # A misfit can be far beside precise data, so it must also exceed the spread of the other readings.
-    spread = target_squares - targets**2 / below.clip(1)
-    far = below * _EDGES**2 > np.maximum(_FAR**2 * squares, spread)
-    far &= (below < below[-1]) & (below[-1] - below <= allowed)
-    if not far.any():
+def _outlying(residuals: Residuals, allowed: float) -> Choice | None:
+    far = residuals.first_far_class(allowed)
+    if far is None or residuals.large_are_bunched():
         return None
-    company = int(np.flatnonzero(sums[0])[-1]) - _ABOUT_AS_FAR
-    if are_bunched(table, partial(_reaches, baseline, company)):
-        return None
-    return partial(_reaches, baseline, max(int(far.argmax()) + 1, company))
-
-
-def _zero(block: Observed) -> Array:
-    return np.zeros(len(block.target))
+    return residuals.from_class(max(far, residuals.first_large_class))
 
 
 def _clipped(reach: float, block: Observed) -> tuple[Observed, Sums]:
     return replace(block, target=block.target.clip(-reach, reach)), ()
 
 
-def _stiff_mean(moments: Moments, strides: list[int], block: Observed) -> Array:
-    return moments.mean(block.merged(strides))
+def _stiff_residuals(moments: Moments, strides: list[int], block: Observed) -> Array:
+    return block.target - moments.mean(block.merged(strides))
 
 
-def _classes(residuals: Array) -> Array:
-    """Class c holds the sizes up to `_EDGES[c]`."""
-    doublings = np.log2(np.abs(residuals).clip(_EDGES[0], _EDGES[-2]) / _EDGES[0])
-    return np.ceil(_CLASSES_PER_DOUBLING * doublings).astype(int)
-
-
-def _sums_by_class(baseline: Baseline, block: Observed) -> Sums:
-    residuals, counted = block.target - baseline(block), block.copies > 0
-    classes, terms = _classes(residuals), (1.0, residuals**2, block.target, block.target**2)
-    return (np.stack([np.bincount(classes, counted * term, len(_EDGES)) for term in terms]),)
-
-
-def _reaches(baseline: Baseline, least: int, block: Observed) -> Array:
-    return (_classes(block.target - baseline(block)) >= least) & (block.copies > 0)
+def _seen_residuals(moments: Moments, block: Observed) -> Array:
+    return (block.target - moments.mean(block)) * (block.seen > 0)
 
 
 def _without(units: Units, chosen: Choice, block: Observed) -> tuple[Observed, Sums]:

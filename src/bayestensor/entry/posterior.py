@@ -12,6 +12,7 @@ from bayestensor.entry.forms import Form, lifted_core
 from bayestensor.entry.moments import Moments
 from bayestensor.entry.predictive import Calibration, Prediction, widened
 from bayestensor.entry.priors import ChainPrior, Prior
+from bayestensor.entry.remoteness import Remoteness, ordered_modes, place
 from bayestensor.entry.rows import Rows
 from bayestensor.foundations import packed
 from bayestensor.foundations.smoother import BOOKMARK_SITES, Bookmarks, Sites
@@ -62,6 +63,7 @@ class Posterior:
     mean_relative_noise: float
     """The mean of `relative_noise` over the readings, or 1."""
     calibration: Calibration
+    remoteness: Remoteness
 
     @cached_property
     def _core_second(self) -> Array:
@@ -74,14 +76,7 @@ class Posterior:
         return _in_row_order(blocks, list(in_threads(moments.mean, [block for _, block in blocks])))
 
     def predict(self, queries: list[Query]) -> Prediction:
-        moments, blocks = self._prepared(queries)
-        parts = zip(*in_threads(moments.signal, [block for _, block in blocks]), strict=True)
-        mean, variance = (_in_row_order(blocks, part) for part in parts)
-        if self.noise_mode is None or self.log_precision is None:
-            return self.calibration.prediction(mean, variance)
-        coordinates, index = queries[self.noise_mode]
-        noise = relative_noise(*self.log_precision.moments_at(coordinates)) / self.mean_relative_noise
-        return self.calibration.prediction(mean, variance, noise[index])
+        return self._calibrated(queries, *_signal(*self._prepared(queries)))
 
     def functions(self, mode: int, coordinates: Array) -> tuple[Array, Array]:
         """The mean and the standard deviation of each latent function, (len(coordinates), R)."""
@@ -103,17 +98,31 @@ class Posterior:
         moments, blocks = self._prepared(queries)
         draws = np.empty((n_draws, len(queries[0].at)))
         for rows, block in blocks:
-            values = np.empty((n_draws, len(rows)))
             for draw, core in enumerate(cores):
                 factors = [
                     Rows(table[draw].take(sites, axis=0), at)
                     for table, sites, at in zip(tables, block.sites, block.index, strict=True)
                 ]
-                values[draw] = self.form.values(factors, core.reshape(self.core_mean.shape))
-            mean, variance = moments.signal(block)
-            stretch = np.sqrt(self.calibration.prediction(mean, variance).signal / variance)
-            draws[:, rows] = mean + stretch * (values + intercepts - mean)
-        return draws
+                draws[draw, rows] = self.form.values(factors, core.reshape(self.core_mean.shape))
+        mean, variance = _signal(moments, blocks)
+        stretch = np.sqrt(self._calibrated(queries, mean, variance).signal / variance)
+        draws += intercepts - mean
+        draws *= stretch
+        return np.add(draws, mean, out=draws)
+
+    def _calibrated(self, queries: list[Query], mean: Array, variance: Array) -> Prediction:
+        noise: Array | float = 1.0
+        if self.noise_mode is not None and self.log_precision is not None:
+            coordinates, index = queries[self.noise_mode]
+            noise = (relative_noise(*self.log_precision.moments_at(coordinates)) / self.mean_relative_noise)[
+                index
+            ]
+        priors = [latent.prior for latent in self.latents]
+        places = [
+            place(priors[mode].coordinates, queries[mode].coordinates)[queries[mode].at]
+            for mode in ordered_modes(priors)
+        ]
+        return self.calibration.prediction(mean, variance, noise).with_doubt(self.remoteness.variance(places))
 
     def _prepared(self, queries: list[Query]) -> tuple[Moments, list[tuple[Array, Block]]]:
         pairs = [
@@ -136,6 +145,11 @@ class Posterior:
 def relative_noise(mean: Array, second: Array) -> Array:
     """E[exp(−g)], from the moments of the log precision g."""
     return np.exp(0.5 * (second - mean**2) - mean)[:, 0]
+
+
+def _signal(moments: Moments, blocks: list[tuple[Array, Block]]) -> tuple[Array, Array]:
+    means, variances = zip(*in_threads(moments.signal, [block for _, block in blocks]), strict=True)
+    return _in_row_order(blocks, means), _in_row_order(blocks, variances)
 
 
 def _in_row_order(blocks: list[tuple[Array, Block]], parts: Sequence[Array]) -> Array:

@@ -24,6 +24,9 @@ class Prediction(NamedTuple):
     unchecked: Array
     """The part of `signal` beyond what any held-out row had, which keeps its Gaussian shape."""
 
+    def with_doubt(self, variance: Array | float) -> "Prediction":
+        return self._replace(signal=self.signal + variance, unchecked=self.unchecked + variance)
+
 
 @dataclass(frozen=True)
 class Calibration:
@@ -41,7 +44,7 @@ class Calibration:
     tail_scales: Array
     """Each Gaussian's variance, over the mixture's."""
 
-    def prediction(self, mean: Array, variance: Array, relative_noise: Array | float = 1.0) -> Prediction:
+    def prediction(self, mean: Array, variance: Array, relative_noise: Array | float) -> Prediction:
         multiplier = np.exp(level_powers(mean, self.level_range) @ self.level_trend)
         signal = widened(variance, self.widening, self.checked_variance)
         checked = np.minimum(signal, self.widening * self.checked_variance)

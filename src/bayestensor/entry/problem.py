@@ -31,6 +31,7 @@ class Problem:
     priors: list[Prior]
     """With one component each, or all of them where the user gave their length scales."""
     noise_mode: int | None
+    may_be_wild: bool = True
 
     @cached_property
     def _size(self) -> tuple[int, float]:
@@ -77,7 +78,8 @@ class Problem:
         table, priors = self.resolution.at(strides)
         table, count = table.holding_out(fold)
         priors = [replace(prior, lengthscale=prior.lengthscale[:1]) for prior in priors]
-        return growth.started(form, priors, Noise(count, _FIRST_NOISE_PRECISION), table, rng)
+        noise = Noise(count, _FIRST_NOISE_PRECISION, may_be_wild=self.may_be_wild)
+        return growth.started(form, priors, noise, table, rng)
 
 
 def weighed(problem: Problem, form: Form, settings: Settings) -> Problem:

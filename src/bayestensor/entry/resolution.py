@@ -12,7 +12,6 @@ from bayestensor.entry import factor as factors
 from bayestensor.entry.ascent import TableFit, hold_out
 from bayestensor.entry.entries import Table
 from bayestensor.entry.priors import MaternPrior, Prior
-from bayestensor.foundations import packed
 from bayestensor.foundations.typing import Array
 
 _FEWEST_SITES = 64
@@ -45,9 +44,7 @@ class Resolution:
         needed = []
         for factor in fit.factors:
             # A slope turns into steps whose mean square error is a twelfth of their height's square.
-            loss = (
-                np.vdot(packed.diagonal(factor.sites.precision)[1:], np.diff(factor.mean, axis=0) ** 2) / 12
-            )
+            loss = factor.squared_steps().sum() / 12
             excess = loss * self._mergeable.sum() / (_TOLERATED_LOSS * fit.noise.count)
             by_freedom = _SITES_PER_FREEDOM * factor.freedom.max()
             needed.append(max(len(factor.mean) * np.sqrt(excess), by_freedom, _FEWEST_SITES))

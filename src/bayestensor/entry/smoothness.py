@@ -10,7 +10,7 @@ from bayestensor.foundations.kernels import SMOOTHNESS
 from bayestensor.foundations.smoother import Sites
 
 LONG_CHAIN = 4096
-"""A chain of more sites is judged by this many from its middle."""
+"""A longer chain is judged by windows of this many sites."""
 
 _TUNING_STEPS = 4
 # On a long chain each step up in smoothness doubles the time, so it must gain this much per reading.
@@ -19,18 +19,27 @@ _PRICE = 0.05
 
 def with_best_smoothness(factor: Factor, n_readings: float) -> Factor:
     """Move to a neighbouring smoothness for as long as that raises the bound at the factor's sites."""
-    prior = factor.prior
-    if not (isinstance(prior, MaternPrior) and prior.learns_nu):
+    if not (isinstance(factor.prior, MaternPrior) and factor.prior.learns_nu):
         return factor
-    first = max(len(factor.mean) - LONG_CHAIN, 0) // 2
-    window = slice(first, first + LONG_CHAIN)
+    if len(factor.mean) <= LONG_CHAIN:
+        return _judged_by(factor, 0, price=0.0)
+    price = _PRICE * n_readings * LONG_CHAIN / len(factor.mean)
+    if _judged_by(factor, (len(factor.mean) - LONG_CHAIN) // 2, price) is factor:
+        return factor
+    # What suits the middle could smooth a peak away, so the roughest window has the last word.
+    climbed = np.cumulative_sum(factor.squared_steps(), include_initial=True)
+    return _judged_by(factor, int((climbed[LONG_CHAIN - 1 :] - climbed[: 1 - LONG_CHAIN]).argmax()), price)
+
+
+def _judged_by(factor: Factor, first_site: int, price: float) -> Factor:
+    prior, window = factor.prior, slice(first_site, first_site + LONG_CHAIN)
+    assert isinstance(prior, MaternPrior)
     sites = Sites(*(part[window] for part in factor.sites))
     part = start(
         replace(prior, coordinates=prior.coordinates[window]), factor.mean[window], factor.second[window]
     )
     best = current = replace(part, step=factor.step, pace=factor.pace).updated(sites)
 
-    price = _PRICE * n_readings * LONG_CHAIN / len(factor.mean) if len(factor.mean) > LONG_CHAIN else 0.0
     position = SMOOTHNESS.index(prior.nu)
     for path in (SMOOTHNESS[position + 1 :], SMOOTHNESS[:position][::-1]):
         for nu in path:

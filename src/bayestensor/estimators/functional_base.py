@@ -92,7 +92,9 @@ class FunctionalModel(RegressorMixin, Model):
             )
             del table  # Frees the target in its own units.
             problem = weighed(problem, form, settings)
-            chosen = self._choose(problem, form, automatic, settings)
+            chosen = outliers.with_its_peaks(
+                lambda each: self._choose(each, form, automatic, settings), problem
+            )
             result = fitting.finish(chosen, problem, settings)
         target = Target(name if isinstance(name, str) else None, units.offset, units.scale)
         history = np.array(result.history) - result.n_readings * np.log(target.scale)

@@ -11,6 +11,7 @@ from bayestensor.entry.forms import Form, TensorTrain
 from bayestensor.entry.posterior import Latent, Posterior
 from bayestensor.entry.predictive import Calibration
 from bayestensor.entry.priors import CategoricalPrior, MaternPrior, PeriodicPrior, Prior
+from bayestensor.entry.remoteness import Remoteness
 from bayestensor.estimators.columns import Column
 from bayestensor.foundations import packed
 from bayestensor.foundations.kernels import SMOOTHNESS
@@ -61,6 +62,7 @@ def encoded(fitted: Fitted) -> dict[str, Any]:
         "log_precision": posterior.log_precision and _encoded_latent(posterior.log_precision),
         "mean_relative_noise": posterior.mean_relative_noise,
         "calibration": asdict(posterior.calibration),
+        "remoteness": asdict(posterior.remoteness),
         "elbo_history": fitted.history,
         "converged": fitted.converged,
         "n_observations": fitted.n_rows,
@@ -98,6 +100,7 @@ def decoded(state: dict[str, Any], form_type: type[Form]) -> Fitted:
         None if noise_mode is None else _decoded_latent(state["log_precision"], columns[noise_mode], 1),
         float(state["mean_relative_noise"]),
         Calibration(**state["calibration"]),
+        Remoteness(**state["remoteness"]),
     )
     components = [Components(**part) for part in state["components"]]
     history, converged = state["elbo_history"], bool(state["converged"])
