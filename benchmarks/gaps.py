@@ -1,15 +1,21 @@
 """Arrays with missing cells, and new slices."""
 
+import math
 import warnings
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import scipy.io
+from scipy.ndimage import gaussian_filter1d
 
 import bayestensor as bt
 from bayestensor.dense.shapes import degrees_of_freedom
 from bayestensor.foundations.typing import Array
 from benchmarks.harness import Rows, data_path, table, timed
+
+Shape = tuple[int, ...]
+Gaps = Callable[[np.random.Generator], Array]
 
 SEEDS = range(5)
 REAL = {"sugar": "X", "hangzhou": "tensor"}
@@ -66,30 +72,92 @@ def gaps_recovery() -> Rows:
         }
 
 
+def _random(shape: Shape, rank: int | Shape, rng: np.random.Generator) -> Array:
+    return bt.datasets.random_train(shape, rank, rng).to_array()
+
+
+def _smooth(shape: Shape, rank: int, rng: np.random.Generator) -> Array:
+    """A train whose cores are white noise, smoothed over a tenth of their axis."""
+    bonds = [1, *[rank] * (len(shape) - 1), 1]
+    cores = [
+        gaussian_filter1d(rng.normal(size=(left, 3 * size, right)), size / 10, axis=1)[:, size : 2 * size]
+        for left, size, right in zip(bonds, shape, bonds[1:], strict=False)
+    ]
+    return bt.Train(cores).to_array()
+
+
+def _peaks(shape: Shape, rank: int, rng: np.random.Generator) -> Array:
+    """Mixtures of Gaussian peaks, which lie anywhere on the last two axes: in the gaps too."""
+    factors = [rng.uniform(size=(shape[0], rank))]
+    for size in shape[1:]:
+        distances = np.linspace(0, 1, size)[:, None] - rng.uniform(0.1, 0.9, rank)
+        factors.append(np.exp(-((distances / rng.uniform(0.08, 0.2, rank)) ** 2) / 2))
+    return np.einsum("ir,jr,kr->ijk", *factors)
+
+
+def _at_random(pattern: Shape, share: float) -> Gaps:
+    """`pattern` is the array's shape, with 1 along the missing fibres."""
+    size = math.prod(pattern)
+    return lambda rng: rng.permutation(size).reshape(pattern) < round(share * size)
+
+
+def _dead_sensors(rng: np.random.Generator) -> Array:
+    """Of 25 sensors on the second axis, 60% are dead for 30% to 95% of the first."""
+    lengths = rng.uniform(0.3, 0.95, 25) * (rng.random(25) < 0.6)
+    times = np.linspace(0, 1, 30)[:, None] - rng.uniform(0, 1 - lengths)
+    return ((times >= 0) & (times < lengths))[..., None]
+
+
+def _coverage_cases() -> dict[str, tuple[Callable[..., Array], float, Gaps]]:
+    """The clean array, the SNR and the gaps."""
+    small, paper = (30, 25, 20), bt.datasets.PAPER_SHAPE
+    rank_3, smooth = partial(_random, small, 3), partial(_smooth, small, 3)
+    first, last = (1, 25, 20), (30, 25, 1)
+    x, y, z = np.meshgrid(*(np.linspace(0, 1, size) for size in small), indexing="ij", sparse=True)
+    scatter = (y < z - 0.2) | (np.abs(y - 2 * z - 0.5) < 0.08)
+
+    def scattered(shape: Shape, rank: int | Shape, snr_db: float, share: float) -> tuple:
+        return partial(_random, shape, rank), snr_db, _at_random(shape, share)
+
+    return {
+        "Rank 4 at −8 dB, 50% at random": scattered(small, 4, -8, 0.5),
+        "Rank 3 at −12 dB, 30% at random": scattered(small, 3, -12, 0.3),
+        "Rank 3 at 20 dB, 96% at random": scattered(small, 3, 20, 0.96),
+        "The paper's array at 10 dB, 99.5% at random": scattered(paper, bt.datasets.PAPER_RANKS, 10, 0.995),
+        "2¹⁴ cells, rank 6 at −10 dB, 20% at random": scattered((2,) * 14, 6, -10, 0.2),
+        "3⁹ cells, rank 6 at −5 dB, 70% at random": scattered((3,) * 9, 6, -5, 0.7),
+        "Rank 3 at 20 dB, 70% of the fibres along the first axis": (rank_3, 20, _at_random(first, 0.7)),
+        "Rank 3 at 20 dB, 80% of the fibres along the first axis": (rank_3, 20, _at_random(first, 0.8)),
+        "Rank 3 at 60 dB, 70% of the fibres along the first axis": (rank_3, 60, _at_random(first, 0.7)),
+        "Rank 3 at 20 dB, 70% of the fibres along the last axis": (rank_3, 20, _at_random(last, 0.7)),
+        "Rank 3 at 20 dB, 80% of the fibres along the last axis": (rank_3, 20, _at_random(last, 0.8)),
+        "Rank 3 at 20 dB, 25 of 30 slices": (rank_3, 20, _at_random((30, 1, 1), 25 / 30)),
+        "Smooth, rank 3 at 20 dB, a scatter band and the triangle below": (smooth, 20, lambda _: scatter),
+        "Smooth, rank 3 at 20 dB, a triangle of half the cells": (smooth, 20, lambda _: y + z > 1.001),
+        "Smooth, rank 3 at 20 dB, a corner of two axes": (smooth, 20, lambda _: (x > 0.4) & (y > 0.4)),
+        "Smooth, rank 3 at 20 dB, dead sensors": (smooth, 20, _dead_sensors),
+        "Three peaks at 20 dB, a triangle of half the cells": (
+            partial(_peaks, small, 3),
+            20,
+            lambda _: y + z > 1.001,
+        ),
+    }
+
+
 @table
 def gaps_coverage() -> Rows:
-    """Missing cells: error bars where the data is faint or thin.
+    """Missing cells: error bars where the data is faint or thin, or whole regions are missing.
 
     Default settings, eight seeds. Coverage is of the clean values in the missing cells, by 90% intervals. The
-    error there is over the clean array's root mean square. Trains are 30×25×20 unless named.
+    error there is over the clean array's root mean square. Trains are 30×25×20 unless named. Smooth cores are
+    noise smoothed over a tenth of their axis. The peaks are Gaussian, and may lie inside the gap.
     """
-    small, paper = (30, 25, 20), (bt.datasets.PAPER_SHAPE, bt.datasets.PAPER_RANKS)
-    cases = {
-        "Rank 4 at −8 dB, 50% at random": (small, 4, -8, small, 0.5),
-        "Rank 3 at −12 dB, 30% at random": (small, 3, -12, small, 0.3),
-        "Rank 3 at 20 dB, 96% at random": (small, 3, 20, small, 0.96),
-        "The paper's array at 10 dB, 99.5% at random": (*paper, 10, paper[0], 0.995),
-        "Rank 3 at 20 dB, 70% of the fibres along the first axis": (small, 3, 20, (1, 25, 20), 0.7),
-        "Rank 3 at 20 dB, 70% of the fibres along the last axis": (small, 3, 20, (30, 25, 1), 0.7),
-        "Rank 3 at 20 dB, 25 of 30 slices": (small, 3, 20, (30, 1, 1), 25 / 30),
-    }
-    for name, (shape, ranks, snr_db, pattern, share) in cases.items():
+    for name, (signal, snr_db, gaps) in _coverage_cases().items():
         covered, errors = [], []
         for seed in range(8):
             rng = np.random.default_rng(seed)
-            clean = bt.datasets.random_train(shape, ranks, rng).to_array()
-            places = rng.permutation(np.prod(pattern)).reshape(pattern)
-            missing = np.broadcast_to(places < round(share * places.size), shape)
+            clean = signal(rng)
+            missing = np.broadcast_to(gaps(rng), clean.shape)
             array = np.where(missing, np.nan, bt.datasets.add_noise(clean, snr_db, rng)[0])
             with warnings.catch_warnings(action="ignore"):
                 mean, std = bt.BayesianTensorTrain().fit(array).reconstruct(return_std=True)

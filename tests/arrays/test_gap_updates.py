@@ -8,10 +8,12 @@ from numpy.testing import assert_allclose
 
 import bayestensor as bt
 from bayestensor.entry import grid
+from bayestensor.entry.grid_doubt import _over_rectangles
 from bayestensor.entry.grid_runs import runs_with_gaps
 from bayestensor.entry.slices import inverse_root
 from bayestensor.entry.sweep import sweep
 from bayestensor.estimators.gap_data import GappyArray
+from bayestensor.estimators.gap_proposals import shaken
 
 
 def started(shape, rank, snr_db, order, seed=0):
@@ -77,7 +79,30 @@ def test_the_elbo_never_falls(shape, rank, snr_db, seed):
     fit = started(tuple(shape), rank, snr_db, tuple(range(len(shape))), seed)
     for _ in range(8):
         sweep(fit)
+    grid.converge(fit, 0.0, 20, lambda _: None)
     assert np.diff(fit.history).min() > -1e-4
+
+
+def test_momentum_gets_further_than_twice_as_many_plain_sweeps():
+    rng = np.random.default_rng(0)
+    truth = bt.datasets.random_train((30, 25, 20), 3, rng)
+    observed = np.broadcast_to(rng.random((25, 20)) < 0.25, truth.shape).copy()
+    data = GappyArray(bt.datasets.add_noise(truth, 20, rng)[0], observed, None, None)
+    start = shaken(truth / data.observations.unit, rng).cores
+    plain, with_momentum = (grid.started(data.entries((0, 1, 2)), start, data.noise) for _ in range(2))
+    grid.converge(with_momentum, 0.0, 25, lambda _: None)
+    for _ in range(50):
+        sweep(plain)
+    assert with_momentum.elbo > plain.elbo
+
+
+def test_the_sums_over_rectangles_equal_naive_ones():
+    array = np.random.default_rng(0).normal(size=(3, 4, 2))
+    expected = [
+        np.einsum("ik,il,jk,jl,ij,kl->", *[matrix] * 4, *(1 - np.eye(side) for side in matrix.shape))
+        for matrix in (array.reshape(3, 8), array.reshape(12, 2))
+    ]
+    assert_allclose(_over_rectangles(array), expected)
 
 
 @given(st.lists(st.integers(1, 4), min_size=2, max_size=5), st.floats(0.02, 0.9), st.integers(0, 99))

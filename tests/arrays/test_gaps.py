@@ -120,6 +120,63 @@ def test_crowded_cores_get_out_of_a_trap(ranks, seed):
     assert coverages(3, 20, (1, 25, 20), 0.7, [seed], ranks=ranks)[0] > 0.82
 
 
+def trial(shape, rank, snr_db, pattern, share, seed):
+    """The model, and its errors and standard deviations in the gaps, over the clean array's size."""
+    rng = np.random.default_rng(seed)
+    clean = bt.datasets.random_train(shape, rank, rng).to_array()
+    places = rng.permutation(np.prod(pattern)).reshape(pattern)
+    missing = np.broadcast_to(places < round(share * places.size), shape)
+    model = fit(np.where(missing, np.nan, bt.datasets.add_noise(clean, snr_db, rng)[0]))
+    mean, std = model.reconstruct(return_std=True)
+    return model, np.abs(mean - clean)[missing] / rms(clean), std[missing] / rms(clean)
+
+
+@pytest.mark.parametrize("seed", [10, 12])
+def test_error_bars_allow_for_an_unfound_train_on_many_short_modes(seed):
+    with pytest.warns(RankWarning):
+        _, errors, std = trial((3,) * 8, 9, -3, (3,) * 8, 0.5, seed)
+    assert rms(errors) > 0.9
+    assert 0.83 < np.mean(errors < 1.645 * std) < 0.95
+
+
+def test_the_turns_of_the_bonds_do_not_widen_the_error_bars():
+    _, errors, std = trial((2,) * 10, 3, 20, (2,) * 10, 0.2, seed=0)
+    assert rms(std) == pytest.approx(rms(errors), rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("snr_db", "pattern", "share", "seed"),
+    [
+        pytest.param(20, (30, 25, 1), 0.8, 0, id="a slice settles on wrong values"),
+        pytest.param(20, (1, 25, 20), 0.8, 5, id="uncertain neighbours pull slices to zero"),
+        pytest.param(60, (1, 25, 20), 0.7, 4, id="a wider train passes through clean data"),
+    ],
+)
+def test_slices_with_fewer_fibres_than_their_rank_are_covered(snr_db, pattern, share, seed):
+    model, errors, std = trial((30, 25, 20), 3, snr_db, pattern, share, seed)
+    assert model.ranks_ == (3, 3)
+    assert rms(errors) < 0.35
+    assert 0.82 < np.mean(errors < 1.645 * std) < 0.95
+
+
+def test_what_noise_free_data_leaves_open_gets_wide_error_bars():
+    clean = bt.datasets.random_train((30, 25, 20), 3, 0).to_array()
+    triangle = np.add.outer(np.linspace(0, 1, 25), np.linspace(0, 1, 20)) > 1.001
+    mean, std = fit(np.where(triangle, np.nan, clean)).reconstruct(return_std=True)
+    assert rms(mean - clean) > 0.1 * rms(clean)
+    assert rms(std) == pytest.approx(rms(mean - clean), rel=0.5)
+    assert np.median(std) < 1e-9 * rms(clean)
+
+
+def test_a_smooth_axis_counts_as_fewer_slices_to_learn_the_prior_from():
+    rng, waves = np.random.default_rng(0), np.sin(np.outer(np.linspace(0, 3, 40), [1, 2]) + 1)
+    array = bt.datasets.add_noise(np.tensordot(waves, rng.normal(size=(2, 12, 10)), 1), 20, rng)[0]
+    array[-1] = np.nan
+    shuffled = array[[*rng.permutation(39), 39]]
+    smooth, rough = (rms(fit(each, ranks=2).reconstruct(True)[1][-1]) for each in (array, shuffled))
+    assert smooth > 1.15 * rough
+
+
 def test_a_component_that_lies_only_in_a_gap_is_dropped():
     for seed in range(3):
         clean = bt.datasets.random_train((30, 25, 20), 3, seed).to_array()

@@ -67,9 +67,15 @@ class GridEntries:
         if mode > 0:
             self._means[mode - 1], self._squares[mode - 1] = _cores(moments, mode - 1)
             self._sums = next(self._pass)
-        squares, shift = (sums.transpose(1, 0, 2).reshape(sums.shape[1], -1) for sums in self._sums)
-        precision = moments.form.lower(mode, squares * (moments.noise_precision * moments.core_second[0]))
-        return Sites(precision, shift * (moments.noise_precision * moments.core_mean[0]))
+        squares, shift = self._sums
+        shift = _by_slice(shift) * (moments.noise_precision * moments.core_mean[0])
+        return Sites(_site_precision(moments, mode, squares), shift)
+
+    def site_precisions(self, moments: Moments) -> Iterator[Array]:
+        """Of each mode in turn, all at the same moments."""
+        squares = [_cores(moments, mode)[1] for mode in range(moments.form.n_modes)]
+        for mode, sums in enumerate(self._of_mask(squares)):
+            yield packed.unpack(_site_precision(moments, mode, sums))
 
     def exact_squares(self, fit: "GridFit", squares: float) -> float:
         """Where the noise is so low that the sums cancel, each part's variance adds on its own."""
@@ -79,11 +85,16 @@ class GridEntries:
         variance = freedom / fit.noise.precision + self.energy * fit.core.covariance[0, 0]
         return self.distance(mean_cores(fit)) + float(variance)
 
-    def distance(self, cores: Cores) -> float:
-        """The sum of squared residuals of a train over the observed cells."""
+    def residuals(self, cores: Cores) -> Array:
+        """A train less the values, and zero in the gaps."""
         residuals = algebra.full(cores)
         residuals -= self.values
         residuals *= self.observed
+        return residuals
+
+    def distance(self, cores: Cores) -> float:
+        """The sum of squared residuals of a train over the observed cells."""
+        residuals = self.residuals(cores)
         return float(np.vdot(residuals, residuals))
 
 
@@ -120,13 +131,37 @@ def started(entries: GridEntries, cores: Cores, noise: GridNoise) -> GridFit:
 
 
 def converge(fit: GridFit, tol: float, max_sweeps: int, report: Callable[[str], None]) -> bool:
-    """Sweep until the ELBO rises by less than `tol` per parameter; False if `max_sweeps` came first."""
+    """Sweep until the ELBO rises by less than `tol` per parameter; False if `max_sweeps` came first.
+
+    Gaps couple the cores, and plain sweeps then creep. From the third on they carry Nesterov's momentum,
+    which starts afresh when it overshoots.
+    """
     enough = tol * sum(factor.mean.size for factor in fit.factors)
+    steps: list[Array] = []
+    streak = 0
     while len(fit.history) < 2 or fit.history[-1] - fit.history[-2] > enough:
         if len(fit.history) >= max_sweeps:
             return False
         report(f"ranks {fit.form.ranks} on the observed cells, sweep {len(fit.history) + 1}")
-        sweep(fit)
+        means = [factor.mean for factor in fit.factors]
+        if streak < 2:
+            sweep(fit)
+        elif not _sweep_ahead(fit, [step * (streak - 1) / (streak + 2) for step in steps]):
+            sweep(fit)
+            streak = 1
+        steps = [factor.mean - mean for factor, mean in zip(fit.factors, means, strict=True)]
+        streak += 1
+    return True
+
+
+def _sweep_ahead(fit: GridFit, steps: list[Array]) -> bool:
+    """Sweep from means moved by `steps`. False, with the fit as it was, unless the ELBO rises."""
+    ahead = fit.copy()
+    ahead.factors = [factor.shifted(step) for factor, step in zip(fit.factors, steps, strict=True)]
+    sweep(ahead)
+    if not ahead.elbo > fit.elbo:
+        return False
+    fit.factors, fit.core, fit.noise, fit.history = ahead.factors, ahead.core, ahead.noise, ahead.history
     return True
 
 
@@ -179,6 +214,22 @@ def _least_on_plane(costs: Array, normals: Array) -> tuple[Array, Array]:
 def mean_cores(fit: GridFit) -> list[Array]:
     *cores, last = (as_core(fit.form, mode, factor.mean) for mode, factor in enumerate(fit.factors))
     return [*cores, last * fit.core.mean[0]]
+
+
+def precisions(fit: GridFit) -> Iterator[tuple[Array, Array]]:
+    """For each mode, its slices' precisions from the data, and the part due to the other cores' spread."""
+    moments = fit.moments()
+    certain = replace(moments, seconds=[packed.outer(mean) for mean in moments.means])
+    for whole, of_means in zip(*map(fit.entries.site_precisions, (moments, certain)), strict=True):
+        yield whole, whole - of_means
+
+
+def _site_precision(moments: Moments, mode: int, squares: Array) -> Array:
+    return moments.form.lower(mode, _by_slice(squares) * (moments.noise_precision * moments.core_second[0]))
+
+
+def _by_slice(core: Array) -> Array:
+    return core.transpose(1, 0, 2).reshape(core.shape[1], -1)
 
 
 def _cores(moments: Moments, mode: int) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayestensor.entry.forms import TensorTrain
 from bayestensor.entry.grid import GridFit, mean_cores
-from bayestensor.entry.grid_doubt import widenings
+from bayestensor.entry.grid_doubt import error_roots
 from bayestensor.entry.slices import squared_core
 from bayestensor.foundations import cores as algebra
 from bayestensor.foundations import packed
@@ -49,8 +49,7 @@ class SlicePosterior:
     def of(cls, fit: GridFit, order: Sequence[int], unit: float, hidden_variance: float) -> Self:
         """A fit in the data's units, from `hidden_variance` in noise variances."""
         *cores, last = mean_cores(fit)
-        scales = [np.sqrt(by_slice)[:, None, None] for by_slice in widenings(fit)]
-        roots = [factor.root.mT * scale for factor, scale in zip(fit.factors, scales, strict=True)]
+        roots = [root.mT for root in error_roots(fit)]
         roots[-1] = roots[-1] * fit.core.mean[0]
         noise_std = unit * fit.noise.precision**-0.5
         hidden_std = noise_std * hidden_variance**0.5

@@ -63,6 +63,11 @@ class SliceFactor:
         )
         return replace(part, mean=mean, root=root, second=_second_moments(mean, root))
 
+    def shifted(self, step: Array) -> Self:
+        """With `step` added to the mean, to start a sweep from: the divergence is left as it was."""
+        mean = self.mean + step
+        return replace(self, mean=mean, second=self.second + packed.outer(mean) - packed.outer(self.mean))
+
     @classmethod
     def _with_best_prior(cls, mean: Array, root: Array, right_precision: Array, sites: Sites) -> Self:
         size, right = len(mean), len(right_precision)

@@ -13,7 +13,7 @@ from bayestensor.dense.search import Ranks, choose
 from bayestensor.dense.shapes import feasible_ranks, uniform_ranks
 from bayestensor.estimators.gap_data import GappyArray
 from bayestensor.estimators.gap_trials import Trial, quick_ranks, without_dead
-from bayestensor.foundations.cores import mirror
+from bayestensor.foundations.cores import left_orthogonalize, mirror
 from bayestensor.foundations.orders import Order
 from bayestensor.foundations.train import Train
 
@@ -88,3 +88,11 @@ class Proposer:
         if self.ranks is None and self.settings.max_rank is None and quick != train.ranks:
             return Proposal(train.round(0.0, quick), wants_more, is_cut=True)
         return Proposal(train, wants_more, is_cut=False)
+
+
+def shaken(train: Train, rng: np.random.Generator) -> Train:
+    """At the same ranks and norm, with as much noise in each orthonormal core as it has signal."""
+    frames, _ = left_orthogonalize(train.cores)
+    cores = [frame + rng.normal(0.0, np.sqrt(np.mean(frame**2)), frame.shape) for frame in frames]
+    noisy = Train(cores, train.order)
+    return noisy * (train.norm() / (noisy.norm() or 1.0))

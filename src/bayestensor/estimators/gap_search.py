@@ -16,8 +16,8 @@ from bayestensor.dense.shapes import feasible_ranks, uniform_ranks
 from bayestensor.entry import grid
 from bayestensor.entry.grid_doubt import crowding, hidden_variance
 from bayestensor.estimators.gap_data import GappyArray
-from bayestensor.estimators.gap_proposals import Proposal, Proposer
-from bayestensor.estimators.gap_trials import Trial, require_room, run_trial, without_dead
+from bayestensor.estimators.gap_proposals import Proposal, Proposer, shaken
+from bayestensor.estimators.gap_trials import Trial, is_jammed, require_room, run_trial, without_dead
 from bayestensor.foundations.orders import Order
 from bayestensor.foundations.train import Train
 
@@ -33,6 +33,13 @@ _SPARSE = 0.25
 # From this crowding on, the cores lean on each other enough to trap a fit.
 _CROWDED = 1.25
 _SPARE_RANKS = 2
+_MOST_SHAKES, _FAILED_SHAKES = 8, 3
+# A smaller gain in the ELBO is the same optimum, reached a little better.
+_NEW_OPTIMUM = 5.0
+# Jammed fits are converged to this share of the tolerance.
+_FINER = 0.2
+# Jammed fits of clean data are also searched as if this share of its variance were noise.
+_NOISIER = 1e-3
 # Held-out cells that it takes to tell between models, and to see that a fit has failed.
 _FEWEST_TO_CHOOSE, _FEWEST_TO_CHECK = 500, 16
 # Sums over the observed cells tell a share of the data's variance from zero reliably down to this.
@@ -76,6 +83,8 @@ class GapSearch:
             fit = grid.started(data.entries(train.order), train.cores, data.noise)
         self.converged = grid.converge(fit, settings.tol, settings.max_iter, settings.report)
         self.best = Trial.of(fit, train.order, data)
+        if is_jammed(fit):
+            self.best = self._settled(self.best)
         # A rival that leads in the ELBO was ruled out by the held-out cells, or is the same model respelled.
         self.others = {model: fit.elbo + lead * data.count for model, lead in leads.items() if lead < 0}
         self.hidden_variance = hidden_variance(fit, self._limits())
@@ -133,7 +142,11 @@ class GapSearch:
             if self._is_at_floor() or not self._is_thin() or not self._leap():
                 break
         if self.ranks is None:
+            if is_jammed(self.best.fit):
+                self._shake()
             self._prune()
+            if is_jammed(self.best.fit):
+                self._retry_as_noisier()
         elif not self._is_at_floor() and crowding(self.best.fit).max() > _CROWDED:
             self._regrow_from_automatic()
 
@@ -148,6 +161,41 @@ class GapSearch:
 
     def _is_at_floor(self) -> bool:
         return self.best.fit.noise.precision * self.data.least_variance > 0.5
+
+    def _retry_as_noisier(self) -> None:
+        """On clean data, jammed cores grow until they pass through the observed cells. Noise stops that."""
+        data, finest = self.data, self.data.least_variance
+        floor = _NOISIER * data.variance
+        if data.noise.is_known or 10 * self.best.noise_std**2 > floor:
+            return
+        noisier = GapSearch(data, None, self.order, self.settings)
+        data.least_variance = floor
+        noisier._search(None)
+        data.least_variance = finest
+        if self._beats(trial := self._settled(self._trial(noisier.best.train)), self.best):
+            self.best, self.capped = trial, noisier.capped
+
+    def _shake(self) -> None:
+        """Refit from cores with noise added, until several tries in a row reach nothing better.
+
+        A slice with few cells can settle on wrong values, to which its crowded neighbours then adapt.
+        """
+        rng, failures = np.random.default_rng(0), 0
+        self.best = self._settled(self.best)
+        for _ in range(_MOST_SHAKES):
+            before = self.best
+            trial = self._settled(run_trial(self.data, shaken(self._best_alive(), rng), self.settings))
+            if self._beats(trial, before):
+                self.best = trial
+            failures = 0 if self.best.fit.elbo > before.fit.elbo + _NEW_OPTIMUM else failures + 1
+            if failures == _FAILED_SHAKES:
+                break
+
+    def _settled(self, trial: Trial) -> Trial:
+        """Jammed cores creep along valleys where the ELBO is nearly flat, but the gaps' values are not."""
+        settings = self.settings
+        grid.converge(trial.fit, _FINER * settings.tol, settings.max_iter, settings.report)
+        return Trial.of(trial.fit, trial.train.order, self.data)
 
     def _is_thin(self) -> bool:
         return self.data.share < _SPARSE or crowding(self.best.fit).max() > _CROWDED

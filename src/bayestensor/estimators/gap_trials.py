@@ -11,6 +11,7 @@ from typing import NamedTuple
 from bayestensor.dense.ranks import Settings
 from bayestensor.dense.shapes import feasible_ranks
 from bayestensor.entry import grid
+from bayestensor.entry.grid_doubt import crowding
 from bayestensor.estimators.gap_data import GappyArray
 from bayestensor.foundations.memory import require_memory
 from bayestensor.foundations.orders import Order
@@ -27,6 +28,8 @@ _COPIES_OF_COVARIANCES = 10
 _CLEAR_DIFFERENCE = 0.02
 # Another order must raise the ELBO by this share of the model's complexity.
 _NEAR_TIE = 0.05
+# From this crowding on, sweeps are slow to converge, and often reach a poor optimum.
+_JAMMED = 1.5
 
 
 class Trial(NamedTuple):
@@ -67,8 +70,15 @@ def run_trial(
     if first_precision is not None:
         grid.sweep_at_precision(fit, first_precision)
     tol = max(settings.tol, _TRIAL_TOL, rough * _ROUGH_GAIN * data.count / start.n_parameters)
-    grid.converge(fit, tol, min(settings.max_iter, _TRIAL_SWEEPS), settings.report)
+    has_stalled = grid.converge(fit, tol, min(settings.max_iter, _TRIAL_SWEEPS), settings.report)
+    if not (has_stalled or rough) and is_jammed(fit):
+        # Cut short, it would lose to any train that is wide enough to pass through the observed cells.
+        grid.converge(fit, tol, settings.max_iter, settings.report)
     return Trial.of(fit, start.order, data)
+
+
+def is_jammed(fit: grid.GridFit) -> bool:
+    return bool(crowding(fit).max() > _JAMMED)
 
 
 def without_dead(train: Train, noise: float) -> Train:
