@@ -26,7 +26,7 @@ from bayestensor.foundations.typing import Array
 _LARGEST_SHARE = 0.1
 _CLIP = 1.5
 # Of the squared error. A smaller share is not worth a second fit.
-_PEAK_SHARE = 0.1
+_PEAK_SHARE = 1 / 3
 
 
 class Screened(NamedTuple):
