@@ -44,12 +44,18 @@ def at_ranks(copy: TrainChain, ranks: Sequence[int]) -> tuple[list[Array], float
 
 
 def read_ranks(copy: TrainChain, caps: Sequence[int], noise_variance: float | None = None) -> list[Reading]:
-    """One reading for each noise level that explains itself: usually one, at most two, the lower last."""
+    """One reading for each noise level that explains itself: usually one, and the lowest last."""
     overlaps = _right_overlaps(copy, copy.cores)
     spectra = _sweep(copy, overlaps)[1]
     known = noise_variance or copy.observations.known_variance
     levels = [known] if known else _consistent_noise_levels(copy, spectra)
     return [_settle(copy, overlaps, spectra, caps, level, learn=not known) for level in levels]
+
+
+def read_around(copy: TrainChain, caps: Sequence[int], cores: Cores, noise_variance: float) -> Reading:
+    """A reading that starts from a model, and so not from the noise that a wide copy has gathered."""
+    overlaps = _right_overlaps(copy, cores)
+    return _settle(copy, overlaps, _sweep(copy, overlaps)[1], caps, noise_variance, learn=False)
 
 
 class _Chooser:
@@ -75,11 +81,17 @@ class _Chooser:
             costs += column_costs(next_size, strengths) + math.log1p(strengths[0]) / 2
         gains = np.where(values > self.least, strengths / 2, 0.0)
         costs = np.maximum(costs, 1.0)
+        height, width = left_rank * self.sizes[bond], next_size * right_rank
+        # Beside a long mode the costs come out too low for faint components. Below the noise edge none pays.
+        before = np.arange(len(values))
+        visible = np.count_nonzero(np.sqrt(strengths) > np.sqrt(height - before) + np.sqrt(width - before))
         # Summed from the weak end, since the first gains may swamp the others.
-        forgone = np.cumsum((gains - costs)[self.caps[bond] - 1 : 0 : -1])[::-1]
+        forgone = np.cumsum((gains - costs)[1 : min(self.caps[bond], visible)][::-1])[::-1]
         rank = 1 + int(np.append(forgone, 0.0).argmin())
-        signals = _signals(2 * gains, left_rank * self.sizes[bond] - rank, next_size * right_rank - rank)
-        self.merits.append((signals > 0) * gains / costs)
+        signals = _signals(2 * gains, height - rank, width - rank)
+        merits = (signals > 0) * gains / costs
+        # For the same reason, a component that is mostly noise is never more than a close call.
+        self.merits.append(np.where(signals < gains, np.minimum(merits, 1.0), merits))
         self.signals.append(signals / self.precision)
         return rank
 
@@ -151,22 +163,27 @@ def _right_overlaps(copy: TrainChain, cores: Cores) -> list[Array]:
 def _consistent_noise_levels(copy: TrainChain, spectra: list[Array]) -> list[float]:
     """Noise variances at which the components below the noise edge add up to that very noise.
 
-    Coming down from "all is noise" finds the highest. A small array of high rank has another one below.
+    Coming down from "all is noise" finds the highest. A small array of high rank has others below.
     """
     observations, edges = copy.observations, _edges(copy)
     tails = [np.append(np.cumsum(values[::-1] ** 2)[::-1], 0.0) for values in spectra]
     levels: list[float] = []
-    variance, in_run = 1.0, False
+    variance, falling = 1.0, False
+
+    def ranks_at(level: float) -> tuple[int, ...]:
+        return _ranks_above(copy, spectra, [_CLEARANCE * math.sqrt(level) * edge for edge in edges])
+
     while variance >= max(observations.resolution**2, copy.lost / observations.count) / 4:
-        ranks = _ranks_above(copy, spectra, [_CLEARANCE * math.sqrt(variance) * edge for edge in edges])
+        ranks = ranks_at(variance)
         used = degrees_of_freedom(copy.sizes, ranks)
         if used >= observations.count:
             break
         residual = copy.lost + max(tail[rank] for tail, rank in zip(tails, ranks, strict=True))
         found = observations.noise_variance(residual, used)
-        if consistent := found <= 2 * variance:
-            levels = [*levels[: -1 if in_run else 1], found]
-        in_run, variance = consistent, min(found, variance / 4)
+        if is_new := found <= 2 * variance and (falling or not levels or found < levels[-1] / 2):
+            levels = [*(levels[:-1] if falling else levels), found]
+        # A level that shows no further components stays: the weakest of the noise can mimic a lower one.
+        falling, variance = is_new and ranks_at(found) != ranks, min(found, variance / 4)
     return levels or [1.0]
 
 

@@ -15,7 +15,7 @@ from scipy.special import log_ndtr, ndtri_exp
 
 from bayestensor.dense.chains import Chain
 from bayestensor.dense.ranks import Settings, fit_given_ranks
-from bayestensor.dense.shapes import count_parameters, degrees_of_freedom, feasible_ranks
+from bayestensor.dense.shapes import count_parameters, feasible_ranks
 from bayestensor.dense.sweeps import WEIGHT_PRIOR, Fit, cancels, noise_prior
 from bayestensor.foundations.cores import values_at
 from bayestensor.foundations.diagnostics import effective_sample_size, split_r_hat
@@ -65,7 +65,7 @@ def with_room_for_omitted(chain: Chain, fit: Fit, settings: Settings) -> Fit:
 
     Draws at the chosen ranks would know nothing of those, and their intervals would be too narrow.
     """
-    if fit.omitted < _NOTABLE_OMISSION * degrees_of_freedom(chain.sizes, fit.ranks) * fit.noise_variance:
+    if fit.omitted_share < _NOTABLE_OMISSION:
         return fit
     wider = feasible_ranks(chain.sizes, [min(rank + 1, settings.max_rank or rank + 1) for rank in fit.ranks])
     return fit_given_ranks(chain, wider, settings, fit.cores)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayestensor.dense.bonds import Reading, at_ranks, read_ranks
+from bayestensor.dense.bonds import Reading, at_ranks, read_around, read_ranks
 from bayestensor.dense.chains import ArrayChain, Chain, TrainChain
 from bayestensor.dense.linalg import LARGEST_CHEAP_GRAM
 from bayestensor.dense.shapes import (
@@ -18,7 +18,7 @@ from bayestensor.dense.shapes import (
 )
 from bayestensor.dense.survey import split_directly, survey
 from bayestensor.dense.sweeps import Fit, cancels, converge, start_from
-from bayestensor.foundations.cores import Cores
+from bayestensor.foundations.cores import Cores, norm
 from bayestensor.foundations.typing import Report
 
 SMALL_CELLS = 2**21
@@ -85,11 +85,11 @@ def fit_best_ranks(chain: Chain, settings: Settings, start: Cores | None) -> Fit
     arena = _arena(chain, copy)
     reading, fit = _best_reading(arena, readings, settings)
     if not keep_all:
-        fit = _without_dead(arena, copy, _try_neighbours(arena, copy, reading, fit, caps, settings), settings)
+        reading, fit = _refined(arena, copy, reading, fit, caps, settings)
     fit = _finish(chain, fit, settings)._replace(capped=_capped(reading, fit, caps))
     if fit.capped and settings.max_rank is not None:  # As with given ranks, the caller calls the rest noise.
         return fit
-    seen = sum(signals[rank:].sum() for signals, rank in zip(reading.signals, fit.ranks, strict=True))
+    seen = sum(signals[rank:].sum() for signals, rank in zip(reading.signals, _alive(fit), strict=True))
     return fit._replace(omitted=min(_UNSEEN * float(seen), observations.count * fit.noise_variance))
 
 
@@ -105,11 +105,40 @@ def _direct_start(chain: Chain, ranks: Sequence[int]) -> Fit | None:
     return start_from(cores, observations.noise_variance(residual, used))
 
 
+def _refined(
+    arena: Chain, copy: TrainChain, reading: Reading, fit: Fit, caps: Sequence[int], settings: Settings
+) -> tuple[Reading, Fit]:
+    """Let the ELBO correct a reading. Where it drops noise that passed for signal, the copy is read again."""
+    if (alive := _without_dead(arena, copy, fit, settings)) is not fit:
+        reading, fit = read_around(copy, caps, alive.cores, alive.noise_variance), alive
+        if ranks_of(reading.cores) != fit.ranks:
+            fit = max(fit, _best_reading(arena, [reading], settings)[1], key=lambda fit: fit.elbo)
+    fit = _without_dead(arena, copy, _try_neighbours(arena, copy, reading, fit, caps, settings), settings)
+    if sum(fit.ranks) < sum(ranks_of(reading.cores)) - 1:
+        reading = read_around(copy, caps, fit.cores, fit.noise_variance)
+    return reading, _or_noise_alone(arena, fit, settings)
+
+
 def _without_dead(arena: Chain, copy: TrainChain, fit: Fit, settings: Settings) -> Fit:
     """Drop the components whose means have shrunk to nothing. They cost nothing, so the ELBO keeps them."""
-    alive = [int(np.count_nonzero(np.square(core).sum(axis=(0, 1)) > _ALIVE)) for core in fit.cores[:-1]]
+    alive = _alive(fit)
     ranks = feasible_ranks(copy.shape, alive if min(alive) else [1] * len(alive))
     return fit if ranks == fit.ranks else _trial(arena, copy, ranks, settings)
+
+
+def _alive(fit: Fit) -> list[int]:
+    return [int(np.count_nonzero(np.square(core).sum(axis=(0, 1)) > _ALIVE)) for core in fit.cores[:-1]]
+
+
+def _or_noise_alone(arena: Chain, fit: Fit, settings: Settings) -> Fit:
+    """Sweeps can come to rest on noise, so a model no larger than that is compared with none."""
+    if max(fit.ranks) == 1 or norm(fit.cores) ** 2 > fit.reach_of_noise:
+        return fit
+    zeros = [np.zeros((1, size, 1)) for size in arena.shape]
+    start = start_from(zeros, arena.observations.noise_variance(arena.observations.energy, 0))
+    nothing = converge(arena, start, settings.tol, settings.max_iter)
+    unclaimed = settings.tol * count_parameters(arena.sizes, fit.ranks)  # What more sweeps might still add.
+    return nothing if nothing.elbo > fit.elbo + unclaimed else fit
 
 
 def _trial(arena: Chain, copy: TrainChain, ranks: Sequence[int], settings: Settings) -> Fit:
@@ -180,12 +209,12 @@ def _best_reading(arena: Chain, readings: list[Reading], settings: Settings) -> 
 def _try_neighbours(
     arena: Chain, copy: TrainChain, reading: Reading, fit: Fit, caps: Sequence[int], settings: Settings
 ) -> Fit:
-    """Move each doubtful rank by one, again and again while that raises the ELBO."""
+    """Move doubtful ranks by one, again and again while that raises the ELBO."""
     trials = min(_MOST_TRIALS, _TRIAL_WORK // _work(arena, ranks_of(copy.cores)))
-    for bond, step in _doubtful_moves(reading, fit.ranks):
+    for bonds, step in _doubtful_moves(reading, fit.ranks):
         while trials > 0:
-            ranks = tuple(rank + step * (at == bond) for at, rank in enumerate(fit.ranks))
-            if not 1 <= ranks[bond] <= caps[bond] or feasible_ranks(copy.shape, ranks) != ranks:
+            ranks = tuple(rank + step * (bond in bonds) for bond, rank in enumerate(fit.ranks))
+            if min(ranks) < 1 or _clipped(copy, ranks, caps) != ranks:
                 break
             trials -= 1
             trial = _trial(arena, copy, ranks, settings)
@@ -195,12 +224,18 @@ def _try_neighbours(
     return fit
 
 
-def _doubtful_moves(reading: Reading, ranks: Sequence[int]) -> list[tuple[int, int]]:
-    """`(bond, ±1)` for the components just beyond, then just within, the ranks."""
-    bonds = list(enumerate(zip(reading.merits, ranks, strict=True)))
-    up = [(bond, 1) for bond, (merits, rank) in bonds if rank < len(merits) and merits[rank] > _DOUBTFUL[0]]
-    down = [(bond, -1) for bond, (merits, rank) in bonds if rank > 1 and merits[rank - 1] < _DOUBTFUL[1]]
-    return up + down
+def _doubtful_moves(reading: Reading, ranks: Sequence[int]) -> list[tuple[list[int], int]]:
+    """`(bonds, ±1)` for the components just beyond, then just within, the ranks."""
+
+    def merit(bond: int, component: int) -> float:
+        return reading.merits[bond][component] if component < len(reading.merits[bond]) else 0.0
+
+    last = {bond: merit(bond, rank - 1) for bond, rank in enumerate(ranks) if rank > 1}
+    up = [([bond], 1) for bond, rank in enumerate(ranks) if merit(bond, rank) > _DOUBTFUL[0]]
+    down = [([bond], -1) for bond in last if last[bond] < _DOUBTFUL[1]]
+    # One component may pass through several bonds: each then counts its whole gain, but only its own cost.
+    shared = [bond for bond in last if last[bond] < 2 * _DOUBTFUL[1]]
+    return [*up, *down, (shared, -1)] if len(shared) > 1 else up + down
 
 
 def _finish(chain: Chain, fit: Fit, settings: Settings) -> Fit:

@@ -12,7 +12,7 @@ import numpy as np
 from bayestensor.dense.chains import Chain
 from bayestensor.dense.linalg import graded_svd
 from bayestensor.dense.observations import Observations
-from bayestensor.dense.shapes import count_parameters, ranks_of
+from bayestensor.dense.shapes import count_parameters, degrees_of_freedom, ranks_of
 from bayestensor.foundations.cores import Cores
 from bayestensor.foundations.distributions import LOG_TWO_PI, Gamma, positive_normal
 from bayestensor.foundations.typing import Array, Report
@@ -51,6 +51,20 @@ class Fit(NamedTuple):
     @property
     def ranks(self) -> tuple[int, ...]:
         return ranks_of(self.cores)
+
+    @property
+    def least_error(self) -> float:
+        """The squared error that the noise alone leaves in a train of these ranks."""
+        return degrees_of_freedom([core.shape[1] for core in self.cores], self.ranks) * self.noise_variance
+
+    @property
+    def reach_of_noise(self) -> float:
+        """A sum of squares that such a train stays below when it is fitted to noise alone."""
+        return 3 * self.least_error
+
+    @property
+    def omitted_share(self) -> float:
+        return self.omitted / self.least_error
 
 
 def noise_prior(observations: Observations) -> Gamma:
