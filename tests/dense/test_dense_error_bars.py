@@ -13,7 +13,7 @@ Z90 = stats.norm.ppf(0.95)
 
 @pytest.fixture(scope="module")
 def model():
-    noisy, _ = add_noise(random_train((7, 6, 5, 4), (3, 4, 2), 0), 20, 1)
+    noisy, _ = add_noise(random_train((7, 6, 5, 4), (3, 4, 2), 0), 40, 1)
     return bt.BayesianTensorTrain((3, 4, 2), order=(2, 0, 3, 1)).fit(noisy.transpose(1, 3, 0, 2))
 
 
@@ -99,6 +99,39 @@ def test_intervals_allow_for_components_too_faint_for_a_rank():
             coverage(bt.BayesianTensorTrain(order="given").fit(add_noise(clean, 5, seed + 9)[0]), clean)
         )
     assert 0.85 < np.mean(covered) < 0.95
+
+
+def test_noise_that_was_taken_for_signal_does_not_widen_the_intervals():
+    truth = random_train((400, 3, 400), 5, 0)
+    model = bt.BayesianTensorTrain(order="given").fit(add_noise(truth, 0, 1)[0])
+    assert model.ranks_ == (5, 5)
+    assert 0.87 < coverage(model, truth.to_array()) < 0.93
+
+
+def positive_fit(seed):
+    rng = np.random.default_rng(seed)
+    clean = rng.uniform(size=(2000, 2)) ** 2 @ rng.uniform(size=(2, 20)) ** 2
+    return bt.BayesianTensorTrain().fit(add_noise(clean, 0, rng)[0]), clean
+
+
+def test_sums_that_follow_the_signal_allow_for_its_shrinkage():
+    covered = []
+    for model, clean in map(positive_fit, range(10)):
+        sums, std = model.contract({0: np.ones(2000)}, return_std=True)
+        covered.append(np.abs(sums - clean.sum(axis=0)) < Z90 * std)
+        total, std = model.contract({0: np.ones(2000), 1: np.ones(20)}, return_std=True)
+        assert 0.5 < (clean.sum() - total) / std < 1.6
+    assert 0.85 < np.mean(covered) < 0.97
+
+
+def test_cells_sums_and_draws_agree_on_the_shrinkage():
+    model, _ = positive_fit(0)
+    cells = np.argwhere(np.ones((2000, 20)))
+    std = model.predict(cells, True, include_noise=False)[1]
+    np.testing.assert_allclose(model.reconstruct(True)[1].ravel(), std)
+    weights = {0: np.ones(2000), 1: np.ones(20)}
+    totals = [draw.contract(weights) for draw in model.sample(500, random_state=0)]
+    assert np.std(totals) == pytest.approx(model.contract(weights, True)[1], rel=0.1)
 
 
 def test_intervals_of_a_contraction_cover_over_repeated_data_sets():

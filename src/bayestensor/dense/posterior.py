@@ -9,7 +9,8 @@ import numpy as np
 
 from bayestensor.dense.blocks import Where, grid
 from bayestensor.dense.observations import Observations
-from bayestensor.dense.shapes import degrees_of_freedom, feasible_ranks, reduced_sizes
+from bayestensor.dense.shapes import feasible_ranks, reduced_sizes
+from bayestensor.dense.shrinkage import lost_shares, regrown
 from bayestensor.dense.sweeps import Fit
 from bayestensor.foundations import cores as algebra
 from bayestensor.foundations.cores import Cores
@@ -21,6 +22,8 @@ Selection: TypeAlias = Mapping[int, slice | Array]
 """For some axes, a slice of it or a matrix `(k, n)` of weights over it. The other axes stay whole."""
 
 _CACHED_NUMBERS = 2**18
+# A shrinkage with a smaller norm, in units of the noise, takes under 2% from any interval's coverage.
+_NOTABLE_SHRINKAGE = 0.3
 
 
 class Posterior(Protocol):
@@ -62,6 +65,7 @@ class VariationalPosterior:
     of bond m, a cell's variance is `spread`² Σₘ (‖Lₘ₋₁‖² − ‖Lₘ‖²) ‖Rₘ‖², where the last term has no Lₘ.
 
     `spread` is the noise of one observation, widened to cover components too faint to be given a rank.
+    Where the priors have shrunk the mean notably, the size of that change counts as one more direction.
     """
 
     def __init__(self, mean: Train, noise_std: float, spread: float) -> None:
@@ -72,8 +76,7 @@ class VariationalPosterior:
         """A fit in the data's units."""
         cores = [np.ascontiguousarray(core) for core in (*fit.cores[:-1], fit.cores[-1] * observations.unit)]
         noise = math.sqrt(fit.noise_variance)
-        directions = degrees_of_freedom([core.shape[1] for core in cores], fit.ranks)
-        spread = math.sqrt(fit.noise_variance + fit.omitted / directions)
+        spread = noise * math.sqrt(1 + fit.omitted_share)
         return cls(Train(cores, order), noise * observations.cell_unit, spread * observations.unit)
 
     def state(self) -> dict[str, Any]:
@@ -95,6 +98,11 @@ class VariationalPosterior:
             before, after = _cell_leverages(forward, columns), _cell_leverages(backward, columns[::-1])[::-1]
             before[:-1] -= before[1:]
             variances[start : start + step] = np.einsum("mn,mn->n", before, after)
+        if shares := self._lost_shares:
+            cells = indices[:, self.mean.order]
+            variances += (
+                algebra.values_at(regrown(left, shares), cells) - algebra.values_at(left, cells)
+            ) ** 2
         return self.spread * np.sqrt(np.maximum(variances, 0.0))
 
     def std(self, selection: Selection) -> Array:
@@ -112,6 +120,9 @@ class VariationalPosterior:
         in_chain_order = result.transpose(self.mean.order)
         for where in grid(shape, reduced_sizes(shape, _CACHED_NUMBERS)):
             variances = _block_variances(left, right, squares, where)
+            if shares := self._lost_shares:
+                block = [core[:, at] for core, at in zip(left, where, strict=True)]
+                variances += (algebra.full(regrown(block, shares)) - algebra.full(block)) ** 2
             np.multiply(np.sqrt(variances, out=variances), self.spread, out=in_chain_order[where])
         return result
 
@@ -127,7 +138,17 @@ class VariationalPosterior:
             noise *= np.sqrt(frame_moments(len(frame), strengths).shrinkage / strengths)
             drawn.append((frame + noise).reshape(count, *core.shape))
         drawn.append(self.spread * (left[-1] + rng.standard_normal((count, *left[-1].shape))))
+        if shares := self._lost_shares:
+            drawn = regrown(drawn, shares, rng.standard_normal((count, 1, 1, 1)))
         return [Train(cores, self.mean.order) for cores in zip(*drawn, strict=True)]
+
+    @functools.cached_property
+    def _lost_shares(self) -> list[Array]:
+        """What the priors took from each bond's singular values. Empty where that is too little to matter."""
+        left, values, _ = self._frames
+        shares = lost_shares(left, [singular * (self.spread / self.noise_std) for singular in values])
+        size = sum(np.linalg.norm(share * singular) for share, singular in zip(shares, values, strict=True))
+        return shares if size > _NOTABLE_SHRINKAGE else []
 
     @functools.cached_property
     def _frames(self) -> _Frames:
