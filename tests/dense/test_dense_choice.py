@@ -129,6 +129,61 @@ def test_high_ranks_and_square_frames(shape, ranks, snr_db):
     assert bt.BayesianTensorTrain(order="given").fit(add_noise(truth, snr_db, 2)[0]).ranks_ == truth.ranks
 
 
+@pytest.mark.parametrize("seed", [0, 10])
+def test_the_weakest_of_the_noise_is_not_taken_for_its_level(seed):
+    noisy, noise_std = add_noise(random_train((38, 38, 38), 2, seed), 40, seed + 1)
+    model = bt.BayesianTensorTrain(order="given").fit(noisy)
+    assert model.ranks_ == (2, 2)
+    assert model.noise_std_ == pytest.approx(noise_std, rel=0.02)
+
+
+@pytest.mark.parametrize("seed", [2, 3, 4, 8, 9])
+def test_noise_in_many_modes_gets_rank_one(seed):
+    with pytest.warns(RankWarning, match="no structure"):
+        model = bt.BayesianTensorTrain(order="given").fit(np.random.default_rng(seed).normal(size=(7,) * 5))
+    assert model.ranks_ == (1, 1, 1, 1)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_faint_signal_along_a_long_mode_gets_the_elbo_of_its_own_ranks(seed):
+    noisy, _ = add_noise(random_train((10, 3000, 10), 2, seed), -16, seed + 1)
+    model = bt.BayesianTensorTrain(order="given").fit(noisy)
+    assert model.ranks_ == (2, 2)
+    assert model.elbo_ > bt.BayesianTensorTrain(2).fit(noisy).elbo_ - 20
+
+
+@pytest.mark.parametrize(
+    ("shape", "rank", "snr_db"),
+    [((8, 2000, 8), 6, 10), ((8, 40_000, 8), 2, 0), ((20, 6000, 20), 3, -10)],
+    ids=["better from its far end", "thinned", "thinned and faint"],
+)
+def test_a_long_mode_gets_its_place_and_no_warning(shape, rank, snr_db):
+    noisy, _ = add_noise(random_train(shape, rank, 0), snr_db, 1)
+    model = bt.BayesianTensorTrain().fit(noisy.transpose(2, 1, 0))
+    assert (model.order_[1], model.ranks_) == (1, (rank, rank))
+    assert model.candidates_.elbo.is_monotonic_decreasing
+    assert model.candidates_.elbo[0] == model.elbo_
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_that_passes_through_two_bonds_gets_no_rank(seed):
+    noisy, _ = add_noise(random_train((200, 2, 200), 3, seed), 0, seed + 1)
+    assert bt.BayesianTensorTrain(order="given").fit(noisy).ranks_ == (3, 3)
+
+
+def test_a_thinned_search_keeps_a_known_noise_level_and_given_ranks():
+    noisy, noise_std = add_noise(random_train((8, 40_000, 8), (2, 3), 0), 0, 1)
+    for options in ({"noise_std": noise_std}, {"ranks": (2, 3), "order": "auto"}):
+        model = bt.BayesianTensorTrain(**options).fit(noisy.transpose(1, 0, 2))
+        assert (model.order_, model.ranks_) == ((1, 0, 2), (2, 3))
+
+
+def test_a_long_array_without_a_gap_in_its_spectrum_is_still_called_not_low_rank():
+    rng = np.random.default_rng(0)
+    with pytest.warns(RankWarning, match="half as many"):
+        bt.BayesianTensorTrain().fit(rng.normal(size=(5000, 20)) * 0.7 ** np.arange(20))
+
+
 @pytest.mark.parametrize("ranks", ["auto", 16])
 def test_a_smooth_array_is_reproduced_to_rounding(ranks):
     grid = np.linspace(0, 9, 40)

@@ -57,5 +57,6 @@ def test_a_small_train_and_its_array_give_the_same_fit(options):
     train = bt.Train(perturbed((7, 6, 8, 5), 2, 3)[1].cores, (1, 3, 0, 2))
     from_train, from_array = (bt.BayesianTensorTrain(**options).fit(X) for X in (train, train.to_array()))
     assert (from_train.order_, from_train.ranks_) == (from_array.order_, from_array.ranks_)
-    assert from_train.elbo_ == pytest.approx(from_array.elbo_)
+    # Where all is kept, the noise is rounding, and so are the ELBO's last digits.
+    assert from_train.elbo_ == pytest.approx(from_array.elbo_, rel=1e-6 if options else 2e-3)
     np.testing.assert_allclose(from_train.reconstruct(True), from_array.reconstruct(True), atol=1e-9)

@@ -35,6 +35,9 @@ _SEARCH_RANK = 64
 _PRICE_OF_EXCESS = 1e3
 # Two orders tie if their ELBOs differ by less than this fraction of the model's complexity.
 _NEAR_TIE = 0.05
+# Read from its other end, a chain may gain up to about this fraction.
+_WORTH_A_MIRROR = 0.25
+_MUCH_OMITTED = 0.5
 _LARGEST_SEARCHED_TRAIN = 2**16
 
 
@@ -82,7 +85,7 @@ def _choose(
             settings.report("compressing the array to search for its order")
             copy = search_copy(observations, data)
         elif data.size <= _LARGEST_SEARCHED_TRAIN:
-            copy = SearchCopy(Source(np.ascontiguousarray(data.to_array())), {}, 0.0)
+            copy = SearchCopy(observations, Source(np.ascontiguousarray(data.to_array())), {}, 0.0)
     if copy is not None:
         return _search(observations, copy, along, ranks, settings)
     if order is None:
@@ -101,7 +104,7 @@ def _search(
 ) -> Choice:
     """Let the spectra propose a few orders, and the ELBO on the copy decide among them."""
     settings.report("comparing the spectra of the unfoldings")
-    bond_ranks = BondRanks(copy.source.array, observations)
+    bond_ranks = BondRanks(copy.source.array, copy.observations)
     highest = math.inf if ranks is None else np.max(ranks) + 0.5
 
     def rank_of(left: frozenset[int]) -> float:
@@ -111,12 +114,13 @@ def _search(
     # The first round finds the noise level, at which the second weighs every bond.
     for _ in range(2):
         proposals = propose_orders(observations.shape, rank_of, _ORDERS_FITTED)
-    lost = copy.lost or bond_ranks.noise_variance * (observations.data.size - copy.source.size)
+    lost = copy.lost or bond_ranks.noise_variance * (copy.observations.data.size - copy.source.size)
+    is_whole = copy.source.shape == observations.shape
 
     def on_copy(order: Order) -> Chain:
-        if not copy.bases:
+        if is_whole:
             return along(order)
-        return ArrayChain(observations, order, laid_out(copy.source, order), lost)
+        return ArrayChain(copy.observations, order, laid_out(copy.source, order), lost)
 
     if isinstance(ranks, tuple):
         chains = map(on_copy, _able_to_hold(observations.shape, ranks, [order for _, order in proposals]))
@@ -125,9 +129,21 @@ def _search(
     else:
         candidates = _compare(proposals, on_copy, ranks, settings)
     order, fit = candidates[0]
-    if copy.bases or (fit.capped and max(fit.ranks) < max(rank_caps(along(order), settings.max_rank))):
+    if copy.observations is not observations:
+        whole = _fit(along(order), ranks, settings)
+        candidates = _scaled_up(candidates, whole, observations.count / copy.observations.count)
+    elif copy.bases or (fit.capped and max(fit.ranks) < max(rank_caps(along(order), settings.max_rank))):
         candidates[0] = Candidate(order, _fit(along(order), ranks, settings, copy.lifted(fit.cores, order)))
     return Choice(along(order), candidates)
+
+
+def _scaled_up(candidates: list[Candidate], whole: Fit, factor: float) -> list[Candidate]:
+    """Of fits to some slices: the first as fitted to all, and the others `factor` times as far behind it."""
+    (order, best), *others = candidates
+    return [Candidate(order, whole)] + [
+        Candidate(order, fit._replace(history=(whole.elbo - factor * (best.elbo - fit.elbo),)))
+        for order, fit in others
+    ]
 
 
 def _compare(
@@ -136,7 +152,7 @@ def _compare(
     rank: int | None,
     settings: Settings,
 ) -> list[Candidate]:
-    """Fit the proposed orders, the given one and the best one's mirror, at ranks that keep this quick."""
+    """Fit the proposed orders, the given one and the leaders' mirrors, at ranks that keep this quick."""
 
     def fitted(order: Order, limit: int, start: Cores | None = None) -> Candidate:
         chain = along(order)
@@ -145,18 +161,33 @@ def _compare(
             order, _fit(chain, rank, replace(settings, max_rank=limit) if binds else settings, start)
         )
 
+    def refitted(candidate: Candidate) -> Candidate:
+        return max(fitted(candidate.order, _SEARCH_RANK, candidate.fit.cores), candidate, key=_elbo)
+
     reach = _OUT_OF_REACH * proposals[0][0]
     candidates = [fitted(order, _SEARCH_RANK) for size, order in proposals if size <= reach]
     others = {order for _, order in proposals} | {tuple(sorted(proposals[0][1]))}
     limit = min(2 * max(candidates[0].fit.ranks), _OUT_OF_REACH_RANK)
     candidates += [fitted(order, limit) for order in sorted(others - {order for order, _ in candidates})]
     candidates = _ranked(candidates)
-    order, best = candidates[0]
-    mirrored = Candidate(order[::-1], _mirrored(along(order[::-1]), best, settings))
-    if mirrored.fit.elbo > best.elbo and not _nearly_tied(mirrored.fit, best):
-        refitted = fitted(mirrored.order, _SEARCH_RANK, mirrored.fit.cores)
-        candidates.insert(0, max(refitted, mirrored, key=lambda candidate: candidate.fit.elbo))
-    return candidates
+    best = candidates[0]
+    margin = _WORTH_A_MIRROR * abs(best.fit.complexity)
+    # Sweeps that stop short by more than that cannot tell one end of a chain from the other.
+    is_fine = settings.tol * sum(core.size for core in best.fit.cores) < margin
+    leaders = [one for one in candidates if best.fit.elbo - one.fit.elbo <= margin] if is_fine else [best]
+    mirrors = []
+    for order, fit in leaders:
+        turned = Candidate(order[::-1], _mirrored(along(order[::-1]), fit, settings))
+        if is_fine and fit.omitted_share > _MUCH_OMITTED:
+            # A faint component costs less from one end than from the other.
+            turned = refitted(turned)
+        if turned.fit.elbo > best.fit.elbo and not _spelled_differently(turned.fit, best.fit):
+            mirrors.append(turned)
+    return [refitted(max(mirrors, key=_elbo)), *candidates] if mirrors else candidates
+
+
+def _elbo(candidate: Candidate) -> float:
+    return candidate.fit.elbo
 
 
 def _ranked(candidates: list[Candidate]) -> list[Candidate]:
@@ -164,15 +195,15 @@ def _ranked(candidates: list[Candidate]) -> list[Candidate]:
     candidates = sorted(candidates, key=lambda candidate: -candidate.fit.elbo)
     best = candidates[0].fit
     same = [
-        (order, place)
-        for place, (order, fit) in enumerate(candidates)
-        if best.ranks in (fit.ranks, fit.ranks[::-1]) and _nearly_tied(best, fit)
+        (order, place) for place, (order, fit) in enumerate(candidates) if _spelled_differently(best, fit)
     ]
     return candidates[min(same)[1] :]
 
 
-def _nearly_tied(better: Fit, worse: Fit) -> bool:
-    return better.elbo - worse.elbo <= _NEAR_TIE * abs(better.complexity) + 1
+def _spelled_differently(better: Fit, worse: Fit) -> bool:
+    """Whether two fits are one model: the same ranks from either end, and nearly the same ELBO."""
+    nearly_tied = better.elbo - worse.elbo <= _NEAR_TIE * abs(better.complexity) + 1
+    return nearly_tied and better.ranks in (worse.ranks, worse.ranks[::-1])
 
 
 def _fit(chain: Chain, ranks: Ranks, settings: Settings, start: Cores | None = None) -> Fit:

@@ -1,11 +1,12 @@
 """What a user should be told about a fitted tensor train."""
 
+import math
 import warnings
 
 import numpy as np
 
 from bayestensor.dense.observations import Observations
-from bayestensor.dense.shapes import count_parameters, degrees_of_freedom
+from bayestensor.dense.shapes import count_parameters
 from bayestensor.dense.sweeps import Fit
 from bayestensor.foundations.train import Train
 
@@ -33,13 +34,18 @@ def warn_of_ranks(fit: Fit, observations: Observations, max_rank: int | None) ->
             "The array is not low-rank: no structure stands above the noise, so that the model is a constant "
             "and all variation counts as noise."
         )
-    elif noisy and _LEAST_CELLS_TO_COMPRESS <= observations.data.size < 2 * count_parameters(
-        sizes, fit.ranks
-    ):
+    elif noisy and _compresses_little(fit, sizes):
         message = f"The array is not low-rank: at ranks {fit.ranks} the model has over half as many numbers."
     else:
         return
     warnings.warn(message, RankWarning, stacklevel=3)
+
+
+def _compresses_little(fit: Fit, sizes: list[int]) -> bool:
+    cells = math.prod(sizes)
+    # No train shortens a mode, so many small slices compress little even at ranks well below the highest.
+    share = 1 / 2 if (cells // max(sizes)) ** 2 >= _LEAST_CELLS_TO_COMPRESS else 3 / 4
+    return cells >= _LEAST_CELLS_TO_COMPRESS and count_parameters(sizes, fit.ranks) > share * cells
 
 
 def _is_level(fit: Fit, sizes: list[int]) -> bool:
@@ -48,4 +54,4 @@ def _is_level(fit: Fit, sizes: list[int]) -> bool:
         return False
     model = Train(fit.cores)
     level = model.contract({axis: np.full(size, 1 / size) for axis, size in enumerate(sizes)})
-    return (model - level).norm() ** 2 < 3 * degrees_of_freedom(sizes, fit.ranks) * fit.noise_variance
+    return (model - level).norm() ** 2 < fit.reach_of_noise
