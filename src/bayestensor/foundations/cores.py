@@ -86,10 +86,14 @@ def multiply(first: Cores, second: Cores) -> list[Array]:
     product = []
     for a, b in zip(first, second, strict=True):
         (left, size, right), (other_left, _, other_right) = a.shape, b.shape
-        # Spreading the small factors first gives the large product a long inner loop.
-        spread_a = a.reshape(left, 1, -1).repeat(other_right, 2)
-        spread_b = b.repeat(right, 1).reshape(other_left, -1)
-        product.append((spread_a * spread_b).reshape(left * other_left, size, -1))
+        if other_right == right == 1:
+            core = a[:, None] * b
+        elif other_left == left == 1:
+            core = a[..., None] * b[:, :, None]
+        else:
+            # Spreading the small factors first gives the large product a long inner loop.
+            core = a.reshape(left, 1, -1).repeat(other_right, 2) * b.repeat(right, 1).reshape(other_left, -1)
+        product.append(core.reshape(left * other_left, size, -1))
     return product
 
 

@@ -173,16 +173,16 @@ class Train:
         return Train._of(algebra.add(self._cores, self._aligned(other)), self._order)
 
     def __mul__(self, other: "Train | float") -> "Train":
-        if isinstance(other, Real):
-            if not math.isfinite(other):
-                raise ValueError(f"A Train holds finite numbers only, and cannot be combined with {other}.")
-            return Train._of([*self._cores[:-1], self._cores[-1] * float(other)], self._order)
-        if not isinstance(other, Train):
+        if isinstance(other, Train):
+            others = self._aligned(other)
+            n_numbers = sum([a.size * b.size // a.shape[1] for a, b in zip(self._cores, others, strict=True)])
+            require_memory(8 * n_numbers, "The product of these trains", "Round them to lower ranks first.")
+            return Train._of(algebra.multiply(self._cores, others), self._order)
+        if not isinstance(other, Real):
             return _unsupported(other)
-        others = self._aligned(other)
-        n_numbers = sum(a.size * b.size // a.shape[1] for a, b in zip(self._cores, others, strict=True))
-        require_memory(8 * n_numbers, "The product of these trains", "Round them to lower ranks first.")
-        return Train._of(algebra.multiply(self._cores, others), self._order)
+        if not math.isfinite(other):
+            raise ValueError(f"A Train holds finite numbers only, and cannot be combined with {other}.")
+        return Train._of([*self._cores[:-1], self._cores[-1] * float(other)], self._order)
 
     __radd__ = __add__
     __rmul__ = __mul__
