@@ -17,6 +17,8 @@ from bayestensor.foundations.vmf import column_costs, row_costs
 _MOST_ROUNDS = 8
 # How far above the noise edge a singular value counts in the first guess at the noise level.
 _CLEARANCE = 1.5
+# A model that takes more than this share of the cells may have left only the weakest of the noise.
+_CROWDED = 2 / 3
 # Unit noise sometimes has a singular value the first of these above its edge, and hardly ever the second.
 _ABOVE_EDGE = (0.2, 0.8)
 
@@ -44,12 +46,17 @@ def at_ranks(copy: TrainChain, ranks: Sequence[int]) -> tuple[list[Array], float
 
 
 def read_ranks(copy: TrainChain, caps: Sequence[int], noise_variance: float | None = None) -> list[Reading]:
-    """One reading for each noise level that explains itself: usually one, and the lowest last."""
+    """Readings at noise levels that explain themselves, the lowest last: alone, unless in doubt."""
     overlaps = _right_overlaps(copy, copy.cores)
     spectra = _sweep(copy, overlaps)[1]
     known = noise_variance or copy.observations.known_variance
     levels = [known] if known else _consistent_noise_levels(copy, spectra)
-    return [_settle(copy, overlaps, spectra, caps, level, learn=not known) for level in levels]
+    readings: list[Reading] = []
+    for level in reversed(levels):
+        readings.insert(0, _settle(copy, overlaps, spectra, caps, level, learn=not known))
+        if degrees_of_freedom(copy.sizes, ranks_of(readings[0].cores)) < _CROWDED * copy.observations.count:
+            break
+    return readings
 
 
 def read_around(copy: TrainChain, caps: Sequence[int], cores: Cores, noise_variance: float) -> Reading:

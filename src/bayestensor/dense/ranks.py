@@ -36,6 +36,8 @@ _TRIAL_SWEEPS = 15
 _DOUBTFUL = (0.6, 1.2)
 # A column of a frame has unit length; its mean, where the data says nothing about it, has none.
 _ALIVE = 0.1
+# Fitted to noise alone, a train has a sum of squares of up to about this many times its least error.
+_REACH_OF_NOISE = 2
 # Where omitted components show above the noise, more hides below it. This factor, set on synthetic trains of
 # nine shapes, takes the one to the whole.
 _UNSEEN = 2.5
@@ -132,7 +134,7 @@ def _alive(fit: Fit) -> list[int]:
 
 def _or_noise_alone(arena: Chain, fit: Fit, settings: Settings) -> Fit:
     """Sweeps can come to rest on noise, so a model no larger than that is compared with none."""
-    if max(fit.ranks) == 1 or norm(fit.cores) ** 2 > fit.reach_of_noise:
+    if max(fit.ranks) == 1 or norm(fit.cores) ** 2 > _REACH_OF_NOISE * fit.least_error:
         return fit
     zeros = [np.zeros((1, size, 1)) for size in arena.shape]
     start = start_from(zeros, arena.observations.noise_variance(arena.observations.energy, 0))

@@ -58,11 +58,6 @@ class Fit(NamedTuple):
         return degrees_of_freedom([core.shape[1] for core in self.cores], self.ranks) * self.noise_variance
 
     @property
-    def reach_of_noise(self) -> float:
-        """A sum of squares that such a train stays below when it is fitted to noise alone."""
-        return 3 * self.least_error
-
-    @property
     def omitted_share(self) -> float:
         return self.omitted / self.least_error
 

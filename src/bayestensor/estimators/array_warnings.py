@@ -54,4 +54,4 @@ def _is_level(fit: Fit, sizes: list[int]) -> bool:
         return False
     model = Train(fit.cores)
     level = model.contract({axis: np.full(size, 1 / size) for axis, size in enumerate(sizes)})
-    return (model - level).norm() ** 2 < fit.reach_of_noise
+    return (model - level).norm() ** 2 < 3 * fit.least_error
