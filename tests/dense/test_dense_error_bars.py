@@ -153,3 +153,16 @@ def test_full_ranks_still_learn_the_noise(shape, full):
     assert model.ranks_ == full
     assert model.noise_std_ == pytest.approx(noise_std, rel=0.2)
     assert np.mean(np.abs(mean - truth.to_array()) < Z90 * std) > 0.85
+
+
+@pytest.mark.parametrize("kind", ["gibbs", "gaps"])
+def test_a_total_allows_for_its_shrinkage_in_draws_and_with_gaps(kind):
+    rng = np.random.default_rng(0)
+    clean = rng.uniform(size=(2000, 2)) @ rng.uniform(size=(2, 20))
+    noisy = np.where(rng.random(clean.shape) < 0.3 * (kind == "gaps"), np.nan, add_noise(clean, 0, rng)[0])
+    inference = "gibbs" if kind == "gibbs" else "variational"
+    model = bt.BayesianTensorTrain(inference=inference, random_state=0).fit(noisy)
+    weights = {0: np.ones(2000), 1: np.ones(20)}
+    total, std = model.contract(weights, return_std=True)
+    assert 0.5 < (clean.sum() - total) / std < 1.6
+    assert np.std([draw.contract(weights) for draw in model.sample(400)]) == pytest.approx(std, rel=0.1)

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayestensor.dense.blocks import grid
 from bayestensor.dense.observations import Observations
-from bayestensor.dense.posterior import Selection
+from bayestensor.dense.posterior import Selection, VariationalPosterior
 from bayestensor.dense.shapes import middle_cut, reduced_sizes
 from bayestensor.foundations import cores as algebra
 from bayestensor.foundations.cores import Cores
@@ -54,6 +54,9 @@ class SampledPosterior:
     ) -> Self:
         """A run in the data's units, with its mean rounded to `ranks`."""
         cores, unit = [core.reshape(-1, *core.shape[2:]) for core in run.cores], observations.unit
+        noise_std = float(run.noise_std.mean())
+        centre = VariationalPosterior(Train(_rounded_average(cores, ranks)), noise_std, noise_std)
+        cores = centre.with_shrinkage(cores)
         *frames, last = _rounded_average(cores, ranks)
         traces = {
             "noise_std": run.noise_std * observations.cell_unit,

@@ -10,7 +10,7 @@ import numpy as np
 from bayestensor.dense.blocks import Where, grid
 from bayestensor.dense.observations import Observations
 from bayestensor.dense.shapes import feasible_ranks, reduced_sizes
-from bayestensor.dense.shrinkage import lost_shares, regrown
+from bayestensor.dense.shrinkage import lost_shares, regrown, spread_along_loss
 from bayestensor.dense.sweeps import Fit
 from bayestensor.foundations import cores as algebra
 from bayestensor.foundations.cores import Cores
@@ -141,6 +141,10 @@ class VariationalPosterior:
         if shares := self._lost_shares:
             drawn = regrown(drawn, shares, rng.standard_normal((count, 1, 1, 1)))
         return [Train(cores, self.mean.order) for cores in zip(*drawn, strict=True)]
+
+    def with_shrinkage(self, draws: list[Array]) -> list[Array]:
+        """Orthonormal draws around this mean, spread along what the priors took from it."""
+        return spread_along_loss(draws, self._frames.left, self._lost_shares) if self._lost_shares else draws
 
     @functools.cached_property
     def _lost_shares(self) -> list[Array]:

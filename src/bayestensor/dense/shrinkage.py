@@ -7,6 +7,7 @@ signal, such as a total of positive data, it adds up while the noise averages ou
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import special
 
 from bayestensor.foundations.cores import Cores
 from bayestensor.foundations.typing import Array
@@ -26,3 +27,17 @@ def lost_shares(cores: Cores, values: Sequence[Array]) -> list[Array]:
 def regrown(cores: Cores, shares: Sequence[Array], times: float | Array = 1.0) -> list[Array]:
     """Cores in their singular bases with the loss put back, `times` over."""
     return [*(core * (1 + times * share) for core, share in zip(cores, shares, strict=False)), cores[-1]]
+
+
+def spread_along_loss(draws: Cores, cores: Cores, shares: Sequence[Array]) -> list[Array]:
+    """Each draw `regrown` a standard normal number of times, once its bonds are matched to the mean's."""
+    count = len(draws[0])
+    times = special.ndtri((np.random.default_rng(0).permutation(count) + 0.5) / count)[:, None, None]
+    spread, overlap = [], np.ones((count, 1, 1))
+    for drawn, core, share in zip(draws, cores, shares, strict=False):
+        frames = drawn.reshape(count, -1, drawn.shape[3])
+        overlap = frames.mT @ (overlap @ core.reshape(len(core), -1)).reshape(count, -1, core.shape[2])
+        left, _, right = np.linalg.svd(overlap, full_matrices=False)
+        turn = left @ right
+        spread.append(drawn + (frames @ (times * (turn * share) @ turn.mT)).reshape(drawn.shape))
+    return [*spread, draws[-1]]

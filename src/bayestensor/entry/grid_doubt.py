@@ -4,6 +4,7 @@ import itertools
 import math
 import operator
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -22,8 +23,15 @@ _HIDDEN_PER_SIDE = 2.0
 _HIDDEN_RANK = 5
 
 
-def error_roots(fit: GridFit) -> Iterator[Array]:
-    """For each mode, lower triangular roots of the covariance of each slice's error.
+class SliceErrors(NamedTuple):
+    roots: Array
+    """(S, R, R) lower triangular, of the covariance of each slice's error."""
+    losses: Array
+    """(S, R) what the prior takes from an average slice. It has one sign, so it adds up in sums."""
+
+
+def slice_errors(fit: GridFit) -> Iterator[SliceErrors]:
+    """For each mode in turn.
 
     A slice's precision is Λ₀ + Λ. The part D of Λ comes from the other cores' spread: it holds no data, and
     only pulls the slice towards zero. With Σ = (Λ₀ + Λ)⁻¹, the mean of a slice like the others, of scatter S,
@@ -44,7 +52,9 @@ def error_roots(fit: GridFit) -> Iterator[Array]:
         bias = pull @ np.linalg.qr(factor.mean).R.T / math.sqrt(known.sum())
         error = weights[:, None, None] * (from_data + pull @ root.mT + bias @ bias.mT)
         error += _student(_independent_slices(factor, known)) * from_prior
-        yield _cholesky(error[:, ::-1, ::-1]).mT[:, ::-1, ::-1] @ root
+        average = factor.mean.sum(axis=0) / known.sum()
+        losses = np.vecmat(root @ (prior @ average), root)
+        yield SliceErrors(_cholesky(error[:, ::-1, ::-1]).mT[:, ::-1, ::-1] @ root, losses)
 
 
 def _cholesky(matrices: Array) -> Array:
