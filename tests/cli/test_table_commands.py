@@ -180,5 +180,13 @@ def test_outliers_are_reported_with_the_flag_that_keeps_them(run, air):
     air.assign(pm25=air.pm25.mask(air.index == 3, 1e6)).to_csv("air.csv", index=False)
     fitted = run(FIT)
     assert fitted["noise_std"] < 3
-    assert "--keep-outliers" in fitted["notes"][-1]
+    assert "--keep-outliers" in fitted["notes"][-2]
     assert run(f"{FIT} --keep-outliers")["noise_std"] > 1e3
+
+
+@pytest.mark.parametrize("row", range(4))
+def test_an_outlier_among_the_held_out_rows_is_named_and_not_scored(run, air, row):
+    air.assign(pm25=air.pm25.mask(air.index == row, 1e6)).to_csv("air.csv", index=False)
+    fitted = run(f"{FIT} --holdout 0.5")
+    assert (fitted["n_outliers"], fitted["holdout"]["rmse"] < 4) == (1, True)
+    assert "pm25 are 1e+06" in fitted["notes"][-1]

@@ -215,3 +215,17 @@ def test_repeats_count_in_full_where_they_are_the_evidence():
     cells = rng.integers(4, size=(20_000, 2))
     chance = 0.1 + 0.05 * cells.prod(axis=1)
     assert rms(bt.FunctionalCP().fit(cells, rng.random(20_000) < chance).predict(cells) - chance) < 0.015
+
+
+@pytest.mark.parametrize(("levels", "replicates"), [((5,), 4), ((2, 2), 4), ((3, 3), 3), ((2, 2, 2), 6)])
+def test_a_small_design_learns_the_noise_from_its_replicates(levels, replicates):
+    design = np.argwhere(np.ones(levels)).repeat(replicates, axis=0).astype(float)
+    model = bt.FunctionalTucker().fit(design, np.random.default_rng(0).normal(design.sum(axis=1), 0.05))
+    assert 0.03 < model.noise_std_ < 0.08
+
+
+def test_any_fold_of_a_small_table_may_be_empty():
+    for start in range(0, 160, 16):
+        rows = slice(start, start + 16)
+        with warnings.catch_warnings(action="ignore", category=RankWarning):
+            assert 0 < bt.FunctionalCP(1).fit(X[rows], y[rows]).noise_std_ < 2 * y.std()

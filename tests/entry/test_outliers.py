@@ -1,3 +1,5 @@
+from itertools import product
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -16,7 +18,7 @@ QUERY, MEASURED, CLEAN = surface(1000, seed=1)
 
 @pytest.mark.parametrize(
     "errors",
-    [[4], [9999], [9.97e36, -1e300, 30], np.linspace(-40, 40, 8), np.full(50, 10)],
+    [[-4], [9999], [9.97e36, -1e300, 30], np.linspace(-40, 40, 8), np.full(50, 10)],
     ids=["small", "large", "tiers", "spread", "many"],
 )
 def test_the_fit_is_that_of_the_sound_readings(errors):
@@ -88,3 +90,32 @@ def test_a_peak_far_from_the_middle_of_a_long_column_is_not_smoothed_away():
     signal = np.exp(-0.5 * ((time[:, 0] - 2000) / 10) ** 2) + time[:, 0] / 20_000
     model = bt.FunctionalTucker().fit(time, np.random.default_rng(0).normal(signal, 0.02))
     assert_allclose(model.predict(time), signal, atol=0.15)
+
+
+def sparse_events(rng):
+    x = rng.random((1000, 2))
+    return x, rng.normal((rng.random(1000) < 0.1 * x[:, 0]) * rng.gamma(2, 5, 1000), 0.05)
+
+
+def detections(rng):
+    x = rng.random((500, 2))
+    return x, np.maximum(np.exp(rng.normal(x[:, 0], 1.5)), 10)
+
+
+def steep_design(rng):
+    x = np.array(list(product([0, 0.5, 1], repeat=4)))
+    return x, np.exp(2 * x.sum(axis=1)) * rng.normal(1, 0.02, len(x))
+
+
+@pytest.mark.filterwarnings("ignore:No structure")
+@pytest.mark.parametrize("make", [sparse_events, detections, steep_design])
+def test_far_readings_that_are_the_signal_stay(make):
+    assert bt.FunctionalCP(1).fit(*make(np.random.default_rng(3))).n_outliers_ == 0
+
+
+@pytest.mark.filterwarnings("ignore:Outliers")
+def test_real_peaks_do_not_shield_errors_on_the_other_side():
+    peaked = y + 8 * (X.time == 30)
+    slipped = peaked.mask(y.index % 100 == 7, -8)
+    model = bt.FunctionalTucker().fit(X, slipped)
+    assert list(y.index[model.outliers(X, slipped)]) == list(range(7, 1000, 100))

@@ -46,3 +46,17 @@ def test_a_full_design_leaves_no_doubt_between_its_levels():
     x = np.array(list(product([1, 10, 100, 1000], range(5), range(3))), float)
     model = bt.FunctionalTucker().fit(x, rng.normal(np.log(x[:, 0]) + x[:, 1] * x[:, 2], 0.1))
     assert not doubt(model, rng.uniform(x.min(axis=0), x.max(axis=0), (200, 3))).any()
+
+
+def test_the_holes_that_random_readings_leave_are_not_remote():
+    rng = np.random.default_rng(0)
+    x = rng.random((200, 2))
+    model = bt.FunctionalTucker().fit(x, rng.normal(np.sin(3 * x[:, 0]) * (1 + x[:, 1]), 0.002))
+    assert not doubt(model, rng.uniform(x.min(axis=0), x.max(axis=0), (500, 2))).any()
+
+
+def test_a_short_way_beyond_a_tight_cluster_is_not_remote():
+    rng = np.random.default_rng(0)
+    x = rng.normal(rng.choice([20, 40, 60], (400, 1)), 0.04)
+    model = bt.FunctionalTucker().fit(x, rng.normal(x[:, 0] / 20, 0.05))
+    assert model.predict([[60.3]], return_std=True)[1] < 0.07

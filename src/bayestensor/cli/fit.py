@@ -21,7 +21,7 @@ from bayestensor.cli.fitting import (
 )
 from bayestensor.cli.outputs import check_fit_outputs
 from bayestensor.cli.printing import Outcome
-from bayestensor.estimators.assessment import SAMPLE_SIZE
+from bayestensor.estimators.assessment import SAMPLE_SIZE, measurements
 from bayestensor.files.cells import folded
 from bayestensor.files.partitions import parts_to_stream, stream_table
 from bayestensor.files.reading import Column, TableOptions
@@ -30,6 +30,7 @@ from bayestensor.files.tables import Table, read_table
 from bayestensor.foundations.kernels import Categorical, Kernel, Matern, Periodic
 
 _FORMS = {"tucker": "FunctionalTucker", "cp": "FunctionalCP", "train": "FunctionalTensorTrain"}
+_MOST_LISTED = 5
 
 
 def run(
@@ -71,18 +72,20 @@ def run(
         rows = replace(rows, frame=rows.frame.assign(**in_utc))
         model = getattr(bayestensor, _FORMS[form])(**_named(parameters, chosen, table.reading.modes))
         names = (table.reading.target.name, table.weight)
-        test = None
         if holdout:
             check_holdout(rows.n_complete, holdout)
+        remarks, test = fit_with_remarks(model, rows.frame, *names), None
+        if holdout:
             trial = clone(model)
             fit_with_remarks(trial, rows.drawn(holdout, 1, model.random_state), *names)
-            test = tested_on(trial, *_sample(table, rows, holdout, MOST_TESTED, model.random_state))
-        remarks = fit_with_remarks(model, rows.frame, *names)
+            held_out = _sample(table, rows, holdout, MOST_TESTED, model.random_state)
+            # Only the model of all rows knows of a gross error among these.
+            test = tested_on(trial, *measurements(model, *held_out, MOST_TESTED))
         notes = {
             "source": files[0].resolve().name + (f" and {len(files) - 1} more" if len(files) > 1 else ""),
             "reading": table.reading.to_notes(),
             "n_skipped": rows.n_rows - rows.n_complete,
-            "remarks": [*table.notes, *_skipped(rows), *remarks],
+            "remarks": [*table.notes, *_skipped(rows), *remarks, *_outliers(model, table, rows)],
         }
         return hand_over(model, _sample(table, rows, 1, SAMPLE_SIZE, 0), notes, test, output, report)
 
@@ -98,6 +101,15 @@ def _skipped(rows: Rows) -> list[str]:
     counts = ", ".join(f"{name}: {count:,}" for name, count in rows.gaps.items() if count)
     total = rows.n_rows - rows.n_complete
     return [f"Skipped {total:,} of {rows.n_rows:,} rows for a missing value ({counts})."] if total else []
+
+
+def _outliers(model: Any, table: Table, rows: Rows) -> list[str]:
+    if not (model.n_outliers_ and isinstance(rows.frame, pd.DataFrame)):
+        return []
+    values = rows.frame[table.reading.target.name]
+    found = values[model.outliers(rows.frame[list(model.sites_)], values)].unique()
+    listed = ", ".join(f"{value:g}" for value in found[:_MOST_LISTED]) + ", …" * (len(found) > _MOST_LISTED)
+    return [f"The outliers of {values.name} are {listed}. The errors and pictures leave them out too."]
 
 
 def _kernel(spec: str) -> tuple[str, Kernel]:

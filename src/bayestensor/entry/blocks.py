@@ -1,5 +1,6 @@
 """Entries cut into small, self-contained blocks."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -10,6 +11,8 @@ from bayestensor.foundations.typing import Array
 
 N_FOLDS = 8
 _MOST_BOUND = 8
+# A small design cannot spare a whole cell, so its replicates are held out one by one.
+_DESIGN_LEVELS, _DESIGN_CELLS = 4, 64
 
 # A block's work arrays have a row per site, so blocks are cut to hold about this many sites.
 _BLOCK_SITES = 1024
@@ -92,7 +95,8 @@ def observed_blocks(
 
     starts, cell = np.flatnonzero(new_cell), np.cumsum(new_cell) - 1
     alike = np.maximum.reduceat(copies, starts) == np.minimum.reduceat(copies, starts)
-    bound = (alike & (np.diff(starts, append=len(cell)) <= _MOST_BOUND))[cell]
+    is_design = max(n_sites) <= _DESIGN_LEVELS or math.prod(n_sites) <= _DESIGN_CELLS
+    bound = (alike & (np.diff(starts, append=len(cell)) <= (1 if is_design else _MOST_BOUND)))[cell]
     place_in_cell = np.where(bound, 0, np.arange(len(cell)) - starts[cell])
     first_fold = (_scrambled([*index, place_in_cell]) % N_FOLDS).astype(np.int8)
     return [

@@ -74,7 +74,11 @@ def _binned(moments: Moments, noise_variance: float, relative_noise: Array | Non
     ]
     bins = np.ravel_multi_index(cells, _BINS, mode="clip")
     terms = (1.0, squares, squares**2, signal, np.log(noise), mean)
-    return (np.stack([np.bincount(bins, weight * term, np.prod(_BINS)).reshape(_BINS) for term in terms]),)
+    return (
+        np.stack(
+            [np.bincount(bins, weight * term, np.prod(_BINS)).reshape(_BINS) for term in terms], dtype=float
+        ),
+    )
 
 
 def calibrated(sums: Array, own_noise: float, least_noise: float, n_readings: float) -> Calibration:

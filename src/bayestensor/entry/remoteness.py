@@ -24,6 +24,10 @@ _STEP = 0.25
 # One step from the readings, the variance is this multiple of the signal's squared change over a step. One
 # column's functions have doubts of their own. Set on smooth synthetic functions of two to four columns.
 _BEYOND_RANGE, _BETWEEN_PAIRS = 1 / 3, 3.0
+# In spacings: the radius of an empty disc that random readings hardly ever leave.
+_VOID = 4.0
+# In spans. A tight cluster at the end of a column must not make a short way beyond it a long one.
+_LEAST_PACE = 0.1
 # In variances of the target.
 _MOST_DOUBT = 4.0
 
@@ -69,9 +73,11 @@ class Remoteness:
         maps = {}
         for pair, visited in zip(combinations(range(len(self.changes)), 2), self.visited, strict=True):
             gaps = 1 / (np.array(visited.shape) - 1)
-            distance = ndimage.distance_transform_edt(~visited, gaps) - max(self.spacing, gaps.min())
-            if distance.max() > 0:
-                maps[pair] = _BETWEEN_PAIRS * self.changes[list(pair)].mean() * _growth(distance)
+            distance, radius = ndimage.distance_transform_edt(~visited, gaps), _VOID * self.spacing
+            if distance.max() > max(radius, gaps.min()):
+                in_void = ndimage.distance_transform_edt(distance <= radius, gaps) < radius
+                growth = in_void * _growth(distance - max(self.spacing, gaps.min()))
+                maps[pair] = _BETWEEN_PAIRS * self.changes[list(pair)].mean() * growth
         return maps
 
 
@@ -80,6 +86,7 @@ def place(sites: Array, coordinates: Array) -> Array:
     numbers, last = np.arange(len(sites)), len(sites) - 1
     low, high = np.interp([_STEP * last, (1 - _STEP) * last], numbers, sites)
     pace = np.where(coordinates < sites[0], low - sites[0], sites[-1] - high) / _STEP
+    pace = np.maximum(pace, _LEAST_PACE * (sites[-1] - sites[0]))
     return (
         np.interp(coordinates, sites, numbers / last)
         + (coordinates - coordinates.clip(*sites[[0, -1]])) / pace

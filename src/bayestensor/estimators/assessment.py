@@ -49,13 +49,14 @@ def assess(model: Any, X: Any, y: Array, held_out: bool) -> Assessment:
 
 
 def measurements(model: Any, X: Any, y: Any = None, limit: int = SAMPLE_SIZE) -> tuple[Any, Array]:
-    """Queries and their values: a random `limit` of the rows `X, y`, or of the cells of an array `X`."""
+    """Queries and their values: a random `limit` of the rows `X, y` but outliers, or of an array `X`."""
     rng = np.random.default_rng(0)
     if y is None:
         if not is_array_model(model):
             raise ValueError("pass the measured values `y` with the rows `X`")
         return _cells(as_fitted(model, X), limit, rng)
-    rows = np.sort(rng.choice(len(y), min(limit, len(y)), replace=False))
+    sound = np.flatnonzero(~model.outliers(X, y)) if getattr(model, "n_outliers_", 0) else np.arange(len(y))
+    rows = np.sort(rng.choice(sound, min(limit, len(sound)), replace=False))
     return (X.iloc[rows] if hasattr(X, "iloc") else np.asarray(X)[rows]), np.asarray(y, dtype=float)[rows]
 
 

@@ -113,7 +113,7 @@ def facts(model: Any) -> dict[str, Any]:
     if is_array_model(model):
         return found | {"shape": list(map(int, model.shape_))}
     kernels = {mode.name: _kernel_name(model.kernels_[mode.key]) for mode in modes}
-    return found | {"target": quantity_of(model)[0], "kernels": kernels}
+    return found | {"target": quantity_of(model)[0], "kernels": kernels, "n_outliers": model.n_outliers_}
 
 
 def summary(model: Any) -> dict[str, str]:

@@ -12,7 +12,7 @@ from sklearn.base import RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from bayestensor.entry import fitting, outliers
+from bayestensor.entry import fitting, outliers, peaks
 from bayestensor.entry.ascent import Settings
 from bayestensor.entry.forms import Form, TensorTrain
 from bayestensor.entry.posterior import Query
@@ -87,14 +87,12 @@ class FunctionalModel(RegressorMixin, Model):
         with progress_line(self.progress, type(self).__name__) as report, borrowed_threads():
             rng = np.random.default_rng(0 if self.random_state is None else self.random_state)
             settings = Settings(self.tol, self.max_iter, self.max_rank, rng, report)
-            problem, units, n_outliers = outliers.screened(
+            problem, units, n_outliers, outlier_limit = outliers.screened(
                 Problem(table, priors, noise_mode), form, settings, self.keep_outliers
             )
             del table  # Frees the target in its own units.
             problem = weighed(problem, form, settings)
-            chosen = outliers.with_its_peaks(
-                lambda each: self._choose(each, form, automatic, settings), problem
-            )
+            chosen = peaks.with_its_peaks(lambda each: self._choose(each, form, automatic, settings), problem)
             result = fitting.finish(chosen, problem, settings)
         target = Target(name if isinstance(name, str) else None, units.offset, units.scale)
         history = np.array(result.history) - result.n_readings * np.log(target.scale)
@@ -107,6 +105,7 @@ class FunctionalModel(RegressorMixin, Model):
             result.converged,
             n_rows,
             n_outliers,
+            outlier_limit,
         )
         self._restore(functional_state.encoded(fitted))
         self._warn(chosen.limited, result.flat)
@@ -166,6 +165,11 @@ class FunctionalModel(RegressorMixin, Model):
         _, offset, scale = self._fitted.target
         target = (tables.checked_target(y, len(prediction.mean)) - offset) / scale
         return self._fitted.posterior.calibration.log_density(prediction, target) - np.log(scale)
+
+    def outliers(self, X: Any, y: Any) -> Array:
+        """Which measurements `y` lie as far from the model as those that the fit left out, if any."""
+        mean = self.predict(X)
+        return np.abs(tables.checked_target(y, len(mean)) - mean) > self._fitted.outlier_limit
 
     def factor(self, column: Hashable, at: Any = None, return_std: bool = False) -> Any:
         """A mode's latent functions, one column for each component, the most important first.

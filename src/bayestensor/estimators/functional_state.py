@@ -42,6 +42,7 @@ class Fitted(NamedTuple):
     converged: bool
     n_rows: int
     n_outliers: int
+    outlier_limit: float
 
 
 def encoded(fitted: Fitted) -> dict[str, Any]:
@@ -67,6 +68,7 @@ def encoded(fitted: Fitted) -> dict[str, Any]:
         "converged": fitted.converged,
         "n_observations": fitted.n_rows,
         "n_outliers": fitted.n_outliers,
+        "outlier_limit": fitted.outlier_limit,
     }
 
 
@@ -104,8 +106,8 @@ def decoded(state: dict[str, Any], form_type: type[Form]) -> Fitted:
     )
     components = [Components(**part) for part in state["components"]]
     history, converged = state["elbo_history"], bool(state["converged"])
-    counts = int(state["n_observations"]), int(state["n_outliers"])
-    return Fitted(columns, Target(**state["target"]), posterior, components, history, converged, *counts)
+    screening = int(state["n_observations"]), int(state["n_outliers"]), float(state["outlier_limit"])
+    return Fitted(columns, Target(**state["target"]), posterior, components, history, converged, *screening)
 
 
 def _encoded_latent(latent: Latent) -> dict[str, Any]:

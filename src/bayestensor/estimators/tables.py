@@ -14,6 +14,9 @@ from bayestensor.estimators.columns import Column, kind_of
 from bayestensor.foundations.kernels import Kernel
 from bayestensor.foundations.typing import Array
 
+# Sums of larger ones could overflow.
+_LARGEST_READING = 1e300
+
 
 class CheckedRows(NamedTuple):
     frame: pd.DataFrame
@@ -98,8 +101,8 @@ def checked_target(y: Any, n_rows: int) -> Array:
         numbers = values.to_numpy(float)
     except ValueError as error:
         raise ValueError(f"{name} must hold numbers: {error}.") from None
-    if count := np.count_nonzero(np.isinf(numbers)):
-        raise ValueError(f"{name} contains infinity in {count} rows. Drop those rows.")
+    if count := np.count_nonzero(np.abs(numbers) > _LARGEST_READING):
+        raise ValueError(f"{name} contains infinity, or a value near it, in {count} rows. Drop those rows.")
     return numbers
 
 
