@@ -1,3 +1,5 @@
+import warnings
+
 import dask.array as da
 import netCDF4
 import numpy as np
@@ -131,10 +133,10 @@ def trial(shape, rank, snr_db, pattern, share, seed):
     return model, np.abs(mean - clean)[missing] / rms(clean), std[missing] / rms(clean)
 
 
-@pytest.mark.filterwarnings("ignore:The array is not low-rank")
 @pytest.mark.parametrize("seed", [10, 12])
 def test_error_bars_allow_for_an_unfound_train_on_many_short_modes(seed):
-    _, errors, std = trial((3,) * 8, 9, -3, (3,) * 8, 0.5, seed)
+    with warnings.catch_warnings(action="ignore", category=RankWarning):
+        _, errors, std = trial((3,) * 8, 9, -3, (3,) * 8, 0.5, seed)
     assert rms(errors) > 0.9
     assert 0.83 < np.mean(errors < 1.645 * std) < 0.95
 
