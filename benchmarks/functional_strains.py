@@ -8,7 +8,7 @@ import pandas as pd
 import bayestensor as bt
 from benchmarks.functional_accuracy import checked
 from benchmarks.harness import table
-from benchmarks.readings import BoostedTrees, rms
+from benchmarks.readings import rms
 
 NOISE = 0.1
 
@@ -78,8 +78,7 @@ def functional_outliers():
             y[:count] += size * rng.choice([-1, 1], count)
             with warnings.catch_warnings(action="ignore"):
                 model, keeping = (bt.FunctionalTucker(keep_outliers=keep).fit(x, y) for keep in (False, True))
-            trees = BoostedTrees().fit(x, y)
-            errors = [rms(each.predict(new) - function(new)) for each in (model, keeping, trees)]
+            errors = [rms(each.predict(new) - function(new)) for each in (model, keeping)]
             runs.append([model.n_outliers_, *errors, 100 * checked(model, new, measured).held.mean()])
-        names = ["left out", "RMSE", "with keep_outliers", "LightGBM", "coverage, %"]
+        names = ["left out", "RMSE", "with keep_outliers", "coverage, %"]
         yield {"errors": count, "size": size, **pd.DataFrame(runs, columns=names).mean().round(3)}
