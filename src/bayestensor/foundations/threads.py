@@ -2,11 +2,12 @@
 
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import scipy.linalg  # noqa: F401  # Loads the BLAS that compiled loops call, so that it is limited too.
@@ -14,6 +15,10 @@ from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+# In seconds. Waking the pool can cost a millisecond in a virtual machine, so less work stays with the caller.
+_WORTH_A_THREAD = 3e-3
+_MEMORY = 0.98
 
 
 @cache
@@ -34,6 +39,8 @@ class _Loan:
     holders = 0
     n_threads = 1
     limit: Any = None
+    item_seconds = 0.0
+    """A running mean. It decides only where items run, so races on it are harmless."""
 
 
 @contextmanager
@@ -43,6 +50,7 @@ def borrowed_threads() -> Iterator[None]:
         if _Loan.holders == 0:
             allowed = [library["num_threads"] for library in _blas().info()]
             _Loan.n_threads = min(allowed, default=os.cpu_count() or 1)
+            _Loan.item_seconds = _WORTH_A_THREAD / 2
             _Loan.limit = _blas().limit(limits=1)
         _Loan.holders += 1
     try:
@@ -61,6 +69,10 @@ def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Ite
     if n_threads == 1 or len(items) == 1:
         yield from map(function, items)
         return
+    function = partial(_timed, function)
+    if len(items) * _Loan.item_seconds < _WORTH_A_THREAD:
+        yield from map(function, items)
+        return
     pool = _pool(os.getpid(), n_threads)
     if len(items) <= n_threads:
         # The caller takes one item itself, which saves waking a thread and being woken by it.
@@ -75,3 +87,10 @@ def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Ite
             yield pending.popleft().result()
     while pending:
         yield pending.popleft().result()
+
+
+def _timed(function: Callable[[Item], Result], item: Item) -> Result:
+    start = time.perf_counter()
+    result = function(item)
+    _Loan.item_seconds += (1 - _MEMORY) * (time.perf_counter() - start - _Loan.item_seconds)
+    return result
