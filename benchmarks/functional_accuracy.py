@@ -117,6 +117,12 @@ def _whole_days(data):
     return [data.split(fold == k) for k in range(5)]
 
 
+def _whole_stations(table):
+    station = table.X.groupby(["lat", "lon"]).ngroup().to_numpy()
+    fold = np.random.default_rng(0).permutation(station.max() + 1)[station] % 5
+    return table._replace(fold=fold).folds()
+
+
 def _forecasts(data):
     dates = data.X.date
     for origin in pd.date_range("2014-03-01", "2017-01-29", periods=24).normalize():
@@ -152,6 +158,7 @@ def functional_hard_splits():
         "PM2.5, the next 30 days (24 origins)": _forecasts(readings("PM2.5")),
         "PM2.5, 100 training rows (30 seeds)": _hundred_rows(readings("PM2.5")),
         "The paper's surface, 100 rows with noise 0.05 (30 seeds)": _hundred_synthetic_rows(),
+        "US, whole stations held out (5 folds)": _whole_stations(readings("US")),
     }
     for name, cases in splits.items():
         rows = pd.concat([checked(bt.FunctionalTucker().fit(X, y), *test) for X, y, *test in cases])

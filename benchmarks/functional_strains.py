@@ -8,7 +8,7 @@ import pandas as pd
 import bayestensor as bt
 from benchmarks.functional_accuracy import checked
 from benchmarks.harness import table
-from benchmarks.readings import rms
+from benchmarks.readings import BoostedTrees, rms
 
 NOISE = 0.1
 
@@ -60,6 +60,51 @@ def functional_remote():
             "coverage, %": round(np.mean(shares), 1),
             "worst function": round(min(shares)),
         }
+
+
+def _clustered(rng, function, n_clusters, size, n_shared, spread, shared_error):
+    """Readings whose first `n_shared` coordinates, and a part of whose error, are those of their cluster."""
+    x = rng.random((n_clusters, size, 3))
+    x[..., :n_shared] = rng.normal(x[:, :1, :n_shared], spread, (n_clusters, size, n_shared))
+    x, errors = x.reshape(-1, 3), rng.normal(0, shared_error, n_clusters).repeat(size)
+    return x, rng.normal(function(x) + errors, NOISE / 2)
+
+
+# How many clusters, their size, the columns that they share, their spread along those, and their error.
+_CLUSTERS = {
+    "60 settings, 20 replicates, no shared error": (60, 20, 3, 0, 0),
+    "200 settings, 20 replicates": (200, 20, 3, 0, 0.2),
+    "200 bursts of 5, spread 0.001": (200, 5, 3, 0.001, 0.2),
+    "200 bursts of 5, spread 0.01": (200, 5, 3, 0.01, 0.2),
+    "200 bursts of 5, spread 0.03": (200, 5, 3, 0.03, 0.2),
+    "60 stations, 50 readings, no shared error": (60, 50, 2, 0, 0),
+    "60 stations, 50 readings": (60, 50, 2, 0, 0.2),
+    "200 stations, 30 readings, spread 0.001": (200, 30, 2, 0.001, 0.2),
+}
+
+
+@table
+def functional_clusters():
+    """Bursts and stations.
+
+    Ten such functions on the unit cube, with noise 0.05, and an error of 0.2 that a cluster shares. A burst
+    lies at one point, and a station at one point of two columns. The test rows are a tenth of the readings,
+    and readings of new clusters. Coverage is that of the 90% interval.
+    """
+    for name, (n_clusters, size, *kind) in _CLUSTERS.items():
+        runs = []
+        for seed in range(100, 110):
+            rng = np.random.default_rng(seed)
+            function = _smooth_function(rng)
+            x, y = _clustered(rng, function, n_clusters, size, *kind)
+            seen = rng.random(len(y)) < 0.9
+            model, peer = (each.fit(x[seen], y[seen]) for each in (bt.FunctionalTucker(), BoostedTrees()))
+            runs.append([])
+            for new, measured in (_clustered(rng, function, 1000, 1, *kind), (x[~seen], y[~seen])):
+                errors = [rms(each.predict(new) - measured) for each in (model, peer)]
+                runs[-1] += [100 * checked(model, new, measured).held.mean(), *errors]
+        names = [f"{at}: {what}" for at in ("new", "known") for what in ("coverage, %", "RMSE", "LightGBM")]
+        yield {"readings": name, **pd.DataFrame(runs, columns=names).mean().round(3)}
 
 
 @table

@@ -10,8 +10,10 @@ import numpy as np
 from bayestensor.foundations.typing import Array
 
 N_FOLDS = 8
+FEWEST_TO_HOLD_OUT = 16
+"""Below this, a fold is too large a loss and too small a check."""
+
 _MOST_BOUND = 8
-# A small design cannot spare a whole cell, so its replicates are held out one by one.
 _DESIGN_LEVELS, _DESIGN_CELLS = 4, 64
 
 # A block's work arrays have a row per site, so blocks are cut to hold about this many sites.
@@ -49,6 +51,8 @@ class Observed(Block):
     """The fold that the fit does not see."""
     weight: Array
     """The readings that it does see, times how far it trusts them."""
+    cluster_size: float = 1.0
+    """So many entries together are one check on the fit."""
 
     def in_fold(self, fold: int | None) -> Array:
         if fold is None:
@@ -61,7 +65,7 @@ class Observed(Block):
     def checks(self) -> Array:
         """How many separate checks on the fit each entry's held-out readings give."""
         held_out = self.in_fold(self.held_out)
-        return np.where(self.bound, held_out > 0, held_out)
+        return np.where(self.bound, held_out > 0, held_out) / self.cluster_size
 
     @property
     def seen(self) -> Array:
@@ -95,10 +99,10 @@ def observed_blocks(
 
     starts, cell = np.flatnonzero(new_cell), np.cumsum(new_cell) - 1
     alike = np.maximum.reduceat(copies, starts) == np.minimum.reduceat(copies, starts)
-    is_design = max(n_sites) <= _DESIGN_LEVELS or math.prod(n_sites) <= _DESIGN_CELLS
-    bound = (alike & (np.diff(starts, append=len(cell)) <= (1 if is_design else _MOST_BOUND)))[cell]
+    most_bound = 1 if is_small_design(n_sites) else _MOST_BOUND
+    bound = (alike & (np.diff(starts, append=len(cell)) <= most_bound))[cell]
     place_in_cell = np.where(bound, 0, np.arange(len(cell)) - starts[cell])
-    first_fold = (_scrambled([*index, place_in_cell]) % N_FOLDS).astype(np.int8)
+    first_fold = (scrambled([*index, place_in_cell]) % N_FOLDS).astype(np.int8)
     return [
         Observed(
             block.sites,
@@ -112,6 +116,11 @@ def observed_blocks(
         )
         for rows, block in _cut(index, n_sites)
     ]
+
+
+def is_small_design(n_sites: Sequence[int]) -> bool:
+    """One that cannot spare a whole cell, so that its replicates are held out one by one."""
+    return max(n_sites) <= _DESIGN_LEVELS or math.prod(n_sites) <= _DESIGN_CELLS
 
 
 def query_blocks(index: Sequence[Array], n_sites: Sequence[int]) -> list[tuple[Array, Block]]:
@@ -141,7 +150,7 @@ def _renumber(index: Array, n_sites: int) -> tuple[Array, Array]:
     return sites.astype(np.uint32), local.astype(np.uint32)
 
 
-def _scrambled(keys: list[Array]) -> Array:
+def scrambled(keys: list[Array]) -> Array:
     """A hash of each row of keys, by multiplying and folding."""
     state = np.ones(len(keys[0]), np.uint64)
     for key in keys:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestensor.entry import calibration, search
+from bayestensor.entry import calibration, search, stations
 from bayestensor.entry import factor as factors
 from bayestensor.entry.ascent import Settings, TableFit, hold_out, settle
 from bayestensor.entry.blocks import N_FOLDS, Observed
@@ -62,7 +62,7 @@ def choose(problem: Problem, form: Form, automatic: bool, settings: Settings) ->
     """Fit all but the first fold, at the form's ranks or at the best ones."""
     usual = problem.first_form(form, settings.max_rank if automatic else None)
     form = form.longest_first(problem.table.n_sites)
-    fit = problem.warm_fit(usual if automatic else form, settings)
+    fit = stations.warm_fit(problem, usual if automatic else form, settings)
     # A start can have too few waves for one to resemble the data, or more than the data can support.
     other = form.ranks if automatic else tuple(map(max, usual.ranks, form.ranks))
     if other != fit.form.ranks and _is_flat(fit):
@@ -117,6 +117,7 @@ def finish(chosen: Chosen, problem: Problem, settings: Settings) -> Result:
             held_out, noise.variance * mean_relative, mean_relative / noise.precision, problem.n_entries
         ),
         Remoteness.of(fit, problem.n_entries),
+        stations.StationDoubt.of(problem, fit.form, settings),
     )
     return Result(
         posterior,

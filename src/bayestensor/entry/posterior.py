@@ -14,6 +14,7 @@ from bayestensor.entry.predictive import Calibration, Prediction, widened
 from bayestensor.entry.priors import ChainPrior, Prior
 from bayestensor.entry.remoteness import Remoteness, ordered_modes, place
 from bayestensor.entry.rows import Rows
+from bayestensor.entry.stations import StationDoubt
 from bayestensor.foundations import packed
 from bayestensor.foundations.smoother import BOOKMARK_SITES, Bookmarks, Sites
 from bayestensor.foundations.threads import in_threads
@@ -64,6 +65,7 @@ class Posterior:
     """The mean of `relative_noise` over the readings, or 1."""
     calibration: Calibration
     remoteness: Remoteness
+    station_doubt: StationDoubt | None
 
     @cached_property
     def _core_second(self) -> Array:
@@ -122,7 +124,11 @@ class Posterior:
             place(priors[mode].coordinates, queries[mode].coordinates)[queries[mode].at]
             for mode in ordered_modes(priors)
         ]
-        return self.calibration.prediction(mean, variance, noise).with_doubt(self.remoteness.variance(places))
+        doubt = self.remoteness.variance(places)
+        if self.station_doubt is not None:
+            pair = (queries[mode] for mode in self.station_doubt.modes)
+            doubt = np.maximum(doubt, self.station_doubt.at(*(query.coordinates[query.at] for query in pair)))
+        return self.calibration.prediction(mean, variance, noise).with_doubt(doubt)
 
     def _prepared(self, queries: list[Query]) -> tuple[Moments, list[tuple[Array, Block]]]:
         pairs = [

@@ -136,6 +136,11 @@ class MaternPrior(ChainPrior):
         return 0.05 / len(self.coordinates), 30.0
 
 
+def is_ordered(prior: Prior) -> bool:
+    """Whether its sites can be near each other, and a query far from them all."""
+    return isinstance(prior, MaternPrior) and len(prior.coordinates) > 1
+
+
 class CategoricalPrior(ChainPrior):
     """Sites that share only their level: a chain whose gaps are all infinite."""
 

@@ -7,16 +7,16 @@ import numpy as np
 
 from bayestensor.entry import growth, search
 from bayestensor.entry.ascent import Settings, TableFit
+from bayestensor.entry.blocks import FEWEST_TO_HOLD_OUT
+from bayestensor.entry.clusters import Clusters
 from bayestensor.entry.entries import Table
 from bayestensor.entry.forms import Form
 from bayestensor.entry.moments import Moments
 from bayestensor.entry.noise import Noise
-from bayestensor.entry.overfitting import held_out_gain
+from bayestensor.entry.overfitting import Gain, held_out_gain
 from bayestensor.entry.priors import Prior
 from bayestensor.entry.resolution import Resolution
 
-# Below this, a fold is too large a loss and too small a check.
-_FEWEST_TO_HOLD_OUT = 16
 # The start supposes little noise, so that the first sweeps follow the data and do not shrink to the mean.
 _FIRST_NOISE_PRECISION = 10.0
 _STIFF_ENTRIES_PER_SITE, _STIFF_SITES = 32, (8, 64)
@@ -32,6 +32,7 @@ class Problem:
     """With one component each, or all of them where the user gave their length scales."""
     noise_mode: int | None
     may_be_wild: bool = True
+    stations: Clusters | None = None
 
     @cached_property
     def _size(self) -> tuple[int, float]:
@@ -47,11 +48,15 @@ class Problem:
 
     @property
     def can_hold_out(self) -> bool:
-        return self.n_entries >= _FEWEST_TO_HOLD_OUT
+        return self.n_entries >= FEWEST_TO_HOLD_OUT
 
     @cached_property
     def resolution(self) -> Resolution:
         return Resolution(self.table, self.priors, self.noise_mode)
+
+    def scaled(self, factor: float) -> "Problem":
+        """With each reading counted `factor` times."""
+        return replace(self, table=self.table.scaled(factor))
 
     def first_form(self, form: Form, max_rank: int | None) -> Form:
         """Where a search for its ranks starts."""
@@ -68,7 +73,7 @@ class Problem:
     def stiff_fit(self, form: Form, settings: Settings) -> tuple[Moments, list[int]]:
         """A fit with too few sites and sweeps to follow any one reading, and its strides."""
         strides = self.resolution.strides(np.clip(self.n_entries / _STIFF_ENTRIES_PER_SITE, *_STIFF_SITES))
-        problem = replace(self, table=self.table.scaled(self.n_entries / self.count))
+        problem = self.scaled(self.n_entries / self.count)
         form = problem.first_form(form, settings.max_rank)
         return problem._started(form, strides, None, np.random.default_rng(0)).moments(), strides
 
@@ -91,17 +96,24 @@ def weighed(problem: Problem, form: Form, settings: Settings) -> Problem:
     mean = problem.count / problem.n_entries
     if 1 / _ABOUT_ONE <= mean <= _ABOUT_ONE:
         return problem
-    relative = replace(problem, table=problem.table.scaled(1 / mean))
+    relative = problem.scaled(1 / mean)
     if mean < 1:
         return relative
-    literal = replace(problem, table=problem.table.scaled(min(_MOST_LITERAL / mean, 1)))
+    literal = problem.scaled(min(_MOST_LITERAL / mean, 1))
     if not problem.can_hold_out:
         return literal
-    fits = []
-    for option in (literal, relative):
-        fits.append(option.warm_fit(relative.first_form(form, settings.max_rank), settings))
-        option.resolution.restore(fits[-1])
-    gain, doubt = held_out_gain(*fits)
+    (gain, doubt), unexplained = discounting_gain(literal, relative, form, settings)
     # A tie goes to the safer reading, unless that explains little: then the repeats are the only evidence.
-    benefit_of_doubt = 1.0 if fits[1].noise.variance < 0.25 else -0.5
+    benefit_of_doubt = 1.0 if unexplained < 0.25 else -0.5
     return relative if gain > -benefit_of_doubt * doubt else literal
+
+
+def discounting_gain(
+    literal: Problem, discounted: Problem, form: Form, settings: Settings
+) -> tuple[Gain, float]:
+    """From a short fit of each; and the share of the variance that the discounted one leaves as noise."""
+    fits = []
+    for option in (literal, discounted):
+        fits.append(option.warm_fit(discounted.first_form(form, settings.max_rank), settings))
+        option.resolution.restore(fits[-1])
+    return held_out_gain(*fits), fits[1].noise.variance

@@ -15,7 +15,7 @@ from scipy import ndimage
 from bayestensor.entry.ascent import TableFit
 from bayestensor.entry.factor import Factor
 from bayestensor.entry.pair_maps import counted, pair_maps
-from bayestensor.entry.priors import MaternPrior, Prior
+from bayestensor.entry.priors import Prior, is_ordered
 from bayestensor.foundations import packed
 from bayestensor.foundations.typing import Array
 
@@ -34,9 +34,7 @@ _MOST_DOUBT = 4.0
 
 def ordered_modes(priors: list[Prior]) -> list[int]:
     """Those along which a query can be remote."""
-    return [
-        k for k, prior in enumerate(priors) if isinstance(prior, MaternPrior) and len(prior.coordinates) > 1
-    ]
+    return [mode for mode, prior in enumerate(priors) if is_ordered(prior)]
 
 
 @dataclass(frozen=True)

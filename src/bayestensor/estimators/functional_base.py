@@ -14,10 +14,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayestensor.entry import fitting, outliers, peaks
 from bayestensor.entry.ascent import Settings
+from bayestensor.entry.bursts import allowing_for_clusters
 from bayestensor.entry.forms import Form, TensorTrain
 from bayestensor.entry.posterior import Query
 from bayestensor.entry.predictive import Prediction
-from bayestensor.entry.problem import Problem, weighed
+from bayestensor.entry.problem import Problem
 from bayestensor.estimators import functional_state, table_inputs, tables
 from bayestensor.estimators.array_checks import check_count, check_limits
 from bayestensor.estimators.array_warnings import RankWarning
@@ -91,7 +92,7 @@ class FunctionalModel(RegressorMixin, Model):
                 Problem(table, priors, noise_mode), form, settings, self.keep_outliers
             )
             del table  # Frees the target in its own units.
-            problem = weighed(problem, form, settings)
+            problem = allowing_for_clusters(problem, form, settings)
             chosen = peaks.with_its_peaks(lambda each: self._choose(each, form, automatic, settings), problem)
             result = fitting.finish(chosen, problem, settings)
         target = Target(name if isinstance(name, str) else None, units.offset, units.scale)

@@ -12,6 +12,7 @@ from bayestensor.entry.posterior import Latent, Posterior
 from bayestensor.entry.predictive import Calibration
 from bayestensor.entry.priors import CategoricalPrior, MaternPrior, PeriodicPrior, Prior
 from bayestensor.entry.remoteness import Remoteness
+from bayestensor.entry.stations import StationDoubt
 from bayestensor.estimators.columns import Column
 from bayestensor.foundations import packed
 from bayestensor.foundations.kernels import SMOOTHNESS
@@ -64,6 +65,7 @@ def encoded(fitted: Fitted) -> dict[str, Any]:
         "mean_relative_noise": posterior.mean_relative_noise,
         "calibration": asdict(posterior.calibration),
         "remoteness": asdict(posterior.remoteness),
+        "station_doubt": posterior.station_doubt and asdict(posterior.station_doubt),
         "elbo_history": fitted.history,
         "converged": fitted.converged,
         "n_observations": fitted.n_rows,
@@ -103,6 +105,7 @@ def decoded(state: dict[str, Any], form_type: type[Form]) -> Fitted:
         float(state["mean_relative_noise"]),
         Calibration(**state["calibration"]),
         Remoteness(**state["remoteness"]),
+        state["station_doubt"] and StationDoubt(**state["station_doubt"]),
     )
     components = [Components(**part) for part in state["components"]]
     history, converged = state["elbo_history"], bool(state["converged"])
