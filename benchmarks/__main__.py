@@ -2,10 +2,12 @@
 
 import argparse
 import inspect
+import os
 import pkgutil
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from benchmarks.harness import TABLES, MissingData
 
@@ -39,7 +41,9 @@ def main() -> None:
     if unknown := set(names) - set(TABLES):
         parser.error(f"no table {', '.join(sorted(unknown))}; choose from {', '.join(TABLES)}")
     for name in names:
-        print_table(name)
+        # A Dask cluster sets variables that would slow the processes of later tables.
+        with mock.patch.dict(os.environ):
+            print_table(name)
 
 
 if __name__ == "__main__":
