@@ -111,16 +111,10 @@ def _honesty(folds):
     }
 
 
-def _whole_days(data):
-    day = pd.factorize(data.X.date)[0]
-    fold = np.random.default_rng(0).permutation(day.max() + 1)[day] % 5
-    return [data.split(fold == k) for k in range(5)]
-
-
-def _whole_stations(table):
-    station = table.X.groupby(["lat", "lon"]).ngroup().to_numpy()
-    fold = np.random.default_rng(0).permutation(station.max() + 1)[station] % 5
-    return table._replace(fold=fold).folds()
+def _whole_groups(data, columns):
+    group = data.X.groupby(columns).ngroup().to_numpy()
+    fold = np.random.default_rng(0).permutation(group.max() + 1)[group] % 5
+    return data._replace(fold=fold).folds()
 
 
 def _forecasts(data):
@@ -154,11 +148,11 @@ def functional_hard_splits():
     `FunctionalTucker` with default settings; coverage of the 90% interval, pooled over the splits.
     """
     splits = {
-        "PM2.5, whole days held out (5 folds)": _whole_days(readings("PM2.5")),
+        "PM2.5, whole days held out (5 folds)": _whole_groups(readings("PM2.5"), ["date"]),
         "PM2.5, the next 30 days (24 origins)": _forecasts(readings("PM2.5")),
         "PM2.5, 100 training rows (30 seeds)": _hundred_rows(readings("PM2.5")),
         "The paper's surface, 100 rows with noise 0.05 (30 seeds)": _hundred_synthetic_rows(),
-        "US, whole stations held out (5 folds)": _whole_stations(readings("US")),
+        "US, whole stations held out (5 folds)": _whole_groups(readings("US"), ["lat", "lon"]),
     }
     for name, cases in splits.items():
         rows = pd.concat([checked(bt.FunctionalTucker().fit(X, y), *test) for X, y, *test in cases])

@@ -7,8 +7,8 @@ from bayestensor.entry.ascent import Settings
 from bayestensor.entry.blocks import N_FOLDS
 from bayestensor.entry.clusters import Clusters, clusters_along
 from bayestensor.entry.forms import Form
-from bayestensor.entry.priors import is_ordered
 from bayestensor.entry.problem import Problem, discounting_gain, weighed
+from bayestensor.entry.remoteness import ordered_modes
 
 # Pairs at equal coordinates are held out together anyway, and are too few to mislead the fit.
 _FEWEST_REPLICATES = 2.5
@@ -32,7 +32,7 @@ def allowing_for_clusters(problem: Problem, form: Form, settings: Settings) -> P
 
 def _stations(problem: Problem, burst_size: float) -> Clusters | None:
     """The largest clusters along any two ordered modes."""
-    ordered = [(mode, prior) for mode, prior in enumerate(problem.priors) if is_ordered(prior)]
+    ordered = [(mode, problem.priors[mode]) for mode in ordered_modes(problem.priors)]
     found = (
         clusters_along(dict(pair), problem.table, problem.n_entries, _FEWEST_BURSTS_AT_A_STATION * burst_size)
         for pair in combinations(ordered, 2)

@@ -13,6 +13,7 @@ import numpy as np
 
 from bayestensor.entry.blocks import FEWEST_TO_HOLD_OUT, Observed, is_small_design, scrambled
 from bayestensor.entry.entries import Sums, Table
+from bayestensor.entry.pair_maps import counted
 from bayestensor.entry.priors import Prior, is_ordered
 from bayestensor.foundations.typing import Array
 
@@ -116,7 +117,7 @@ def _company(table: Table, boxes: Boxes) -> _Company:
 
 def _sketch(boxes: Boxes, block: Observed) -> Sums:
     """Each box adds its count to a random bucket with a random sign. That keeps their squares' sum, to 1%."""
-    hashes = _hashes(boxes, block)[block.copies > 0]
+    hashes = _hashes(boxes, block)[counted(block)]
     counts = np.bincount((hashes % (2 * _BUCKETS)).astype(int), minlength=2 * _BUCKETS)
     return counts[:_BUCKETS] - counts[_BUCKETS:], np.array(len(hashes))
 
