@@ -8,7 +8,7 @@ import numpy as np
 
 import bayestensor as bt
 from bayestensor.datasets.synthetic import PAPER_RANKS, PAPER_SHAPE, add_noise, paper_array, random_train
-from bayestensor.dense.shapes import degrees_of_freedom
+from bayestensor.dense.train.shapes import degrees_of_freedom
 from benchmarks.harness import Rows, data_path, table, timed, with_peak_memory
 
 Z90 = NormalDist().inv_cdf(0.95)

@@ -10,7 +10,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import bayestensor as bt
-from bayestensor.entry import ascent
+from bayestensor.entry.inference import ascent
 from benchmarks.harness import table, timed, with_peak_memory
 from benchmarks.readings import BoostedTrees, readings, rms
 

@@ -10,7 +10,7 @@ import scipy.io
 from scipy.ndimage import gaussian_filter1d
 
 import bayestensor as bt
-from bayestensor.dense.shapes import degrees_of_freedom
+from bayestensor.dense.train.shapes import degrees_of_freedom
 from bayestensor.foundations.typing import Array
 from benchmarks.harness import Rows, data_path, table, timed
 

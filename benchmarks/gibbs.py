@@ -5,11 +5,11 @@ from functools import partial
 import numpy as np
 
 import bayestensor as bt
-from bayestensor.dense.chains import ArrayChain
-from bayestensor.dense.observations import Observations
-from bayestensor.dense.ranks import Settings, fit_given_ranks
-from bayestensor.dense.sources import Source
-from bayestensor.dense.sweeps import sweep
+from bayestensor.dense.data.chains import ArrayChain
+from bayestensor.dense.data.observations import Observations
+from bayestensor.dense.data.sources import Source
+from bayestensor.dense.selection.ranks import Settings, fit_given_ranks
+from bayestensor.dense.train.sweeps import sweep
 from benchmarks.harness import Rows, table, timed
 
 PAPER = (bt.datasets.PAPER_SHAPE, bt.datasets.PAPER_RANKS)

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from bayestensor import datasets, kernels, plot
-    from bayestensor.estimators.functional import FunctionalCP, FunctionalTensorTrain, FunctionalTucker
+    from bayestensor.estimators.arrays.tensor_train import BayesianTensorTrain
     from bayestensor.estimators.loading import load
-    from bayestensor.estimators.tensor_train import BayesianTensorTrain
+    from bayestensor.estimators.tables.functional import FunctionalCP, FunctionalTensorTrain, FunctionalTucker
     from bayestensor.foundations.train import Train
 
 __version__ = "0.1.0"
@@ -25,10 +25,10 @@ __all__ = [
 
 # Names are imported on first use, so that the command line starts without SciPy or Numba.
 _HOMES = {
-    "BayesianTensorTrain": "estimators.tensor_train",
-    "FunctionalCP": "estimators.functional",
-    "FunctionalTensorTrain": "estimators.functional",
-    "FunctionalTucker": "estimators.functional",
+    "BayesianTensorTrain": "estimators.arrays.tensor_train",
+    "FunctionalCP": "estimators.tables.functional",
+    "FunctionalTensorTrain": "estimators.tables.functional",
+    "FunctionalTucker": "estimators.tables.functional",
     "Train": "foundations.train",
     "load": "estimators.loading",
 }

@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import bayestensor as bt
-from bayestensor.entry import grid
-from bayestensor.entry.grid_doubt import _over_rectangles
-from bayestensor.entry.grid_runs import runs_with_gaps
-from bayestensor.entry.slices import inverse_root
-from bayestensor.entry.sweep import sweep
-from bayestensor.estimators.gap_data import GappyArray
-from bayestensor.estimators.gap_proposals import shaken
+from bayestensor.completion import grid
+from bayestensor.completion.data import GappyArray
+from bayestensor.completion.grid_doubt import _over_rectangles
+from bayestensor.completion.grid_runs import runs_with_gaps
+from bayestensor.completion.proposals import shaken
+from bayestensor.completion.slices import inverse_root
+from bayestensor.entry.inference.sweep import sweep
 
 
 def started(shape, rank, snr_db, order, seed=0):

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
 
 import bayestensor as bt
-from bayestensor.dense.shapes import degrees_of_freedom
-from bayestensor.estimators.array_warnings import RankWarning
+from bayestensor.dense.train.shapes import degrees_of_freedom
+from bayestensor.estimators.arrays.warnings import RankWarning
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -101,7 +101,7 @@ def coverages(rank, snr_db, pattern, share, seeds, **options):
     return np.array(covered)
 
 
-@pytest.mark.filterwarnings("ignore::bayestensor.estimators.array_warnings.RankWarning")
+@pytest.mark.filterwarnings("ignore::bayestensor.estimators.arrays.warnings.RankWarning")
 @pytest.mark.parametrize(
     ("rank", "snr_db", "pattern", "share", "n_seeds"),
     [

@@ -6,7 +6,7 @@ import scipy.io
 from numpy.testing import assert_allclose
 
 import bayestensor as bt
-from bayestensor.entry.new_slices import SliceBasis, Slices
+from bayestensor.completion.new_slices import SliceBasis, Slices
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -12,9 +12,9 @@ from sklearn.exceptions import ConvergenceWarning
 
 import bayestensor as bt
 from bayestensor.datasets.synthetic import PAPER_RANKS, add_noise, paper_array, random_train
-from bayestensor.dense import ranks as rank_search
-from bayestensor.dense.shapes import degrees_of_freedom
-from bayestensor.estimators.array_warnings import RankWarning
+from bayestensor.dense.selection import ranks as rank_search
+from bayestensor.dense.train.shapes import degrees_of_freedom
+from bayestensor.estimators.arrays.warnings import RankWarning
 from bayestensor.foundations.orders import count_ranks_asked, propose_orders
 
 pytestmark = pytest.mark.filterwarnings("error")

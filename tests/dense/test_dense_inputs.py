@@ -13,7 +13,7 @@ from sklearn.exceptions import NotFittedError
 
 import bayestensor as bt
 from bayestensor.datasets.synthetic import add_noise, random_train
-from bayestensor.estimators.array_warnings import RankWarning
+from bayestensor.estimators.arrays.warnings import RankWarning
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -17,10 +17,10 @@ from hypothesis import strategies as st
 
 import bayestensor as bt
 from bayestensor.datasets.synthetic import add_noise, random_train
-from bayestensor.dense import blocks, dask_source
-from bayestensor.dense.products import Compression, Distance, Norm, Projection, Sample
-from bayestensor.dense.ranks import SMALL_CELLS
-from bayestensor.dense.sources import MissingCells, Source, StoredSource, open_source
+from bayestensor.dense.data import blocks, dask_source
+from bayestensor.dense.data.products import Compression, Distance, Norm, Projection, Sample
+from bayestensor.dense.data.sources import MissingCells, Source, StoredSource, open_source
+from bayestensor.dense.selection.ranks import SMALL_CELLS
 
 ORDER = (1, 3, 0, 2)
 

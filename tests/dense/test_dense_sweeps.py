@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from bayestensor.datasets.synthetic import add_noise, random_train
-from bayestensor.dense import sweeps
-from bayestensor.dense.chains import ArrayChain, TrainChain
-from bayestensor.dense.observations import Observations
-from bayestensor.dense.sources import Source
+from bayestensor.dense.data.chains import ArrayChain, TrainChain
+from bayestensor.dense.data.observations import Observations
+from bayestensor.dense.data.sources import Source
+from bayestensor.dense.train import sweeps
 
 
 def chain_of(array, order=None, **noise):

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from bayestensor.dense.chains import ArrayChain
-from bayestensor.dense.gibbs import State, sweep
-from bayestensor.dense.sources import Source
+from bayestensor.dense.data.chains import ArrayChain
+from bayestensor.dense.data.sources import Source
+from bayestensor.dense.train.gibbs import State, sweep
 from bayestensor.foundations.distributions import Gamma
 
 SHAPE = (2, 3, 3)  # With ranks (2, 2) the first frame is square and the others are not.

@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 
 import bayestensor as bt
 from bayestensor.entry.clusters import clusters_along
-from bayestensor.estimators.tables import training_set
+from bayestensor.estimators.tables.frames import training_set
 
 
 def signal(x):

@@ -10,16 +10,16 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
-from bayestensor.entry import growth
-from bayestensor.entry.ascent import Settings, ascent
-from bayestensor.entry.blocks import N_FOLDS, observed_blocks
-from bayestensor.entry.entries import MemoryTable
+from bayestensor.entry.data.blocks import N_FOLDS, observed_blocks
+from bayestensor.entry.data.entries import MemoryTable
 from bayestensor.entry.fitting import choose
 from bayestensor.entry.forms import CP, TensorTrain, Tucker
-from bayestensor.entry.noise import Noise
+from bayestensor.entry.inference.ascent import Settings, ascent
+from bayestensor.entry.inference.noise import Noise
+from bayestensor.entry.inference.sweep import sweep
 from bayestensor.entry.priors import MaternPrior
 from bayestensor.entry.problem import Problem
-from bayestensor.entry.sweep import sweep
+from bayestensor.entry.selection import growth
 from bayestensor.foundations import packed
 
 FORMS = [

@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import bayestensor as bt
-from bayestensor.estimators.array_warnings import RankWarning
+from bayestensor.estimators.arrays.warnings import RankWarning
 from bayestensor.kernels import Categorical, Matern, Periodic
 
 MODELS = [bt.FunctionalTucker, bt.FunctionalCP, bt.FunctionalTensorTrain]

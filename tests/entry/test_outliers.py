@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose
 from readings import coverage, rms, surface
 
 import bayestensor as bt
-from bayestensor.entry.blocks import observed_blocks
 from bayestensor.entry.bunching import are_bunched
-from bayestensor.entry.entries import MemoryTable
+from bayestensor.entry.data.blocks import observed_blocks
+from bayestensor.entry.data.entries import MemoryTable
 
 X, y, _ = surface(1000)
 QUERY, MEASURED, CLEAN = surface(1000, seed=1)

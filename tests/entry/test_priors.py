@@ -4,10 +4,10 @@ from gaussian_process import dense_posterior, matern, random_sites, second_momen
 from numpy.testing import assert_allclose
 from scipy import special
 
-from bayestensor.entry import factor
-from bayestensor.entry.posterior import Latent
+from bayestensor.entry.inference import factor
+from bayestensor.entry.predictive.posterior import Latent
 from bayestensor.entry.priors import CategoricalPrior, MaternPrior, PeriodicPrior
-from bayestensor.entry.smoothness import with_best_smoothness
+from bayestensor.entry.selection.smoothness import with_best_smoothness
 from bayestensor.foundations.smoother import Sites
 
 VARIANCE, LENGTHSCALE = np.array([0.7, 2.0]), np.array([0.08, 0.5])

@@ -9,10 +9,10 @@ from sklearn.base import clone
 from bayestensor.cli.fitting import check_holdout, cluster, fit_with_remarks, hand_over, tested_on
 from bayestensor.cli.outputs import check_fit_outputs
 from bayestensor.cli.printing import Outcome
+from bayestensor.estimators.arrays.tensor_train import BayesianTensorTrain
 from bayestensor.estimators.assessment import Assessment
 from bayestensor.estimators.description import is_array_model
 from bayestensor.estimators.loading import load
-from bayestensor.estimators.tensor_train import BayesianTensorTrain
 from bayestensor.files.arrays import read_array
 from bayestensor.foundations.train import Train
 

@@ -12,9 +12,9 @@ from scipy.special import ndtri
 from bayestensor.cli.outputs import PAGES, check_output
 from bayestensor.cli.printing import Outcome
 from bayestensor.datasets import PAPER_RANKS, paper_array, paper_surface
+from bayestensor.estimators.arrays.tensor_train import BayesianTensorTrain
 from bayestensor.estimators.description import facts, figure
-from bayestensor.estimators.functional import FunctionalTucker
-from bayestensor.estimators.tensor_train import BayesianTensorTrain
+from bayestensor.estimators.tables.functional import FunctionalTucker
 from bayestensor.foundations.typing import Array
 from bayestensor.report import Study, write_report
 

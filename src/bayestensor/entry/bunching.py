@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 from scipy import ndimage, special
 
-from bayestensor.entry.blocks import Observed
-from bayestensor.entry.entries import Sums, Table
+from bayestensor.entry.data.blocks import Observed
+from bayestensor.entry.data.entries import Sums, Table
 from bayestensor.entry.pair_maps import Choice, counted, pair_maps
 from bayestensor.foundations.typing import Array
 

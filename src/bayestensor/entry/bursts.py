@@ -3,10 +3,10 @@
 from dataclasses import replace
 from itertools import combinations
 
-from bayestensor.entry.ascent import Settings
-from bayestensor.entry.blocks import N_FOLDS
 from bayestensor.entry.clusters import Clusters, clusters_along
+from bayestensor.entry.data.blocks import N_FOLDS
 from bayestensor.entry.forms import Form
+from bayestensor.entry.inference.ascent import Settings
 from bayestensor.entry.problem import Problem, discounting_gain, weighed
 from bayestensor.entry.remoteness import ordered_modes
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestensor.entry.blocks import FEWEST_TO_HOLD_OUT, Observed, is_small_design, scrambled
-from bayestensor.entry.entries import Sums, Table
+from bayestensor.entry.data.blocks import FEWEST_TO_HOLD_OUT, Observed, is_small_design, scrambled
+from bayestensor.entry.data.entries import Sums, Table
 from bayestensor.entry.pair_maps import counted
 from bayestensor.entry.priors import Prior, is_ordered
 from bayestensor.foundations.typing import Array

@@ -6,20 +6,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestensor.entry import calibration, search, stations
-from bayestensor.entry import factor as factors
-from bayestensor.entry.ascent import Settings, TableFit, hold_out, settle
-from bayestensor.entry.blocks import N_FOLDS, Observed
-from bayestensor.entry.entries import Sums
+from bayestensor.entry import stations
+from bayestensor.entry.data.blocks import N_FOLDS, Observed
+from bayestensor.entry.data.entries import Sums
 from bayestensor.entry.forms import Form
-from bayestensor.entry.moments import Moments
-from bayestensor.entry.noise import Noise
-from bayestensor.entry.overfitting import polished
-from bayestensor.entry.posterior import Latent, Posterior, relative_noise
+from bayestensor.entry.inference import factor as factors
+from bayestensor.entry.inference.ascent import Settings, TableFit, hold_out, settle
+from bayestensor.entry.inference.moments import Moments
+from bayestensor.entry.inference.noise import Noise
+from bayestensor.entry.predictive import calibration
+from bayestensor.entry.predictive.posterior import Latent, Posterior, relative_noise
 from bayestensor.entry.priors import Prior
 from bayestensor.entry.problem import Problem
 from bayestensor.entry.remoteness import Remoteness
-from bayestensor.entry.smoothness import LONG_CHAIN, with_best_smoothness
+from bayestensor.entry.selection import search
+from bayestensor.entry.selection.overfitting import polished
+from bayestensor.entry.selection.smoothness import LONG_CHAIN, with_best_smoothness
 from bayestensor.foundations import packed
 from bayestensor.foundations.smoother import Sites
 from bayestensor.foundations.typing import Array

@@ -12,16 +12,16 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from bayestensor.entry.ascent import Settings
-from bayestensor.entry.blocks import Observed
 from bayestensor.entry.bunching import are_bunched
-from bayestensor.entry.entries import Sums
+from bayestensor.entry.data.blocks import Observed
+from bayestensor.entry.data.entries import Sums
+from bayestensor.entry.data.units import Units
 from bayestensor.entry.forms import Form
-from bayestensor.entry.moments import Moments
+from bayestensor.entry.inference.ascent import Settings
+from bayestensor.entry.inference.moments import Moments
 from bayestensor.entry.pair_maps import Choice
 from bayestensor.entry.problem import Problem
 from bayestensor.entry.residuals import FAR, LARGEST_SHARE, Far, Residuals
-from bayestensor.entry.units import Units
 from bayestensor.foundations.typing import Array
 
 # In root mean squares. A reading this far from the mean needs no fit to be seen, and would spoil one.

@@ -6,8 +6,8 @@ from itertools import combinations
 
 import numpy as np
 
-from bayestensor.entry.blocks import Observed
-from bayestensor.entry.entries import Sums, Table
+from bayestensor.entry.data.blocks import Observed
+from bayestensor.entry.data.entries import Sums, Table
 from bayestensor.foundations.typing import Array
 
 Choice = Callable[[Observed], Array]

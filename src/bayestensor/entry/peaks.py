@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from bayestensor.entry.ascent import TableFit
-from bayestensor.entry.blocks import Observed
 from bayestensor.entry.bunching import are_bunched
+from bayestensor.entry.data.blocks import Observed
 from bayestensor.entry.fitting import Chosen
-from bayestensor.entry.moments import Moments
+from bayestensor.entry.inference.ascent import TableFit
+from bayestensor.entry.inference.moments import Moments
 from bayestensor.entry.problem import Problem
 from bayestensor.entry.residuals import LARGEST_SHARE, Residuals
 from bayestensor.foundations.typing import Array

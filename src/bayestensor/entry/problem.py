@@ -5,17 +5,17 @@ from functools import cached_property
 
 import numpy as np
 
-from bayestensor.entry import growth, search
-from bayestensor.entry.ascent import Settings, TableFit
-from bayestensor.entry.blocks import FEWEST_TO_HOLD_OUT
 from bayestensor.entry.clusters import Clusters
-from bayestensor.entry.entries import Table
+from bayestensor.entry.data.blocks import FEWEST_TO_HOLD_OUT
+from bayestensor.entry.data.entries import Table
+from bayestensor.entry.data.resolution import Resolution
 from bayestensor.entry.forms import Form
-from bayestensor.entry.moments import Moments
-from bayestensor.entry.noise import Noise
-from bayestensor.entry.overfitting import Gain, held_out_gain
+from bayestensor.entry.inference.ascent import Settings, TableFit
+from bayestensor.entry.inference.moments import Moments
+from bayestensor.entry.inference.noise import Noise
 from bayestensor.entry.priors import Prior
-from bayestensor.entry.resolution import Resolution
+from bayestensor.entry.selection import growth, search
+from bayestensor.entry.selection.overfitting import Gain, held_out_gain
 
 # The start supposes little noise, so that the first sweeps follow the data and do not shrink to the mean.
 _FIRST_NOISE_PRECISION = 10.0

@@ -12,8 +12,8 @@ from typing import Self
 import numpy as np
 from scipy import ndimage
 
-from bayestensor.entry.ascent import TableFit
-from bayestensor.entry.factor import Factor
+from bayestensor.entry.inference.ascent import TableFit
+from bayestensor.entry.inference.factor import Factor
 from bayestensor.entry.pair_maps import counted, pair_maps
 from bayestensor.entry.priors import Prior, is_ordered
 from bayestensor.foundations import packed

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestensor.entry.blocks import Observed
-from bayestensor.entry.entries import Sums, Table
+from bayestensor.entry.data.blocks import Observed
+from bayestensor.entry.data.entries import Sums, Table
 from bayestensor.entry.pair_maps import Choice, counted
 from bayestensor.foundations.typing import Array
 

@@ -11,13 +11,13 @@ from typing import Self
 import numpy as np
 from scipy import ndimage, special
 
-from bayestensor.entry import search
-from bayestensor.entry.ascent import Settings, TableFit, hold_out, settle
-from bayestensor.entry.blocks import Observed
-from bayestensor.entry.entries import Sums
+from bayestensor.entry.data.blocks import Observed
+from bayestensor.entry.data.entries import Sums
 from bayestensor.entry.forms import Form
-from bayestensor.entry.moments import Moments
+from bayestensor.entry.inference.ascent import Settings, TableFit, hold_out, settle
+from bayestensor.entry.inference.moments import Moments
 from bayestensor.entry.problem import Problem
+from bayestensor.entry.selection import search
 from bayestensor.foundations.typing import Array
 
 _FIRST_READINGS = 4

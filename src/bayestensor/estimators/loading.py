@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 import bayestensor
+from bayestensor.estimators.migration import upgraded
 from bayestensor.foundations import modelfile
 
 _MODELS = ("BayesianTensorTrain", "FunctionalCP", "FunctionalTensorTrain", "FunctionalTucker")
@@ -34,6 +35,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         )
     model_type = getattr(bayestensor, name)
     try:
+        content = upgraded(content)
         model = model_type(**content["parameters"])
         model._restore(content["state"])
         model.notes = dict(content["notes"])

@@ -22,7 +22,7 @@ from bayestensor.foundations.atomic import atomic_path
 from bayestensor.foundations.typing import Array
 
 FORMAT = "bayestensor"
-VERSION = 1
+VERSION = 2
 
 _DOCUMENT = "model.json"
 _TAG = "$"
@@ -51,7 +51,7 @@ def write(path: str | os.PathLike[str], content: Mapping[str, Any]) -> None:
 
 
 def read(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """The content that `write` was given."""
+    """The content that `write` was given, and the `version` of its format."""
     with Path(path).open("rb") as file:
         size = os.fstat(file.fileno()).st_size
         try:
@@ -76,7 +76,7 @@ def _read_archive(archive: zipfile.ZipFile, size: int) -> dict[str, Any]:
     document = json.loads(archive.read(_DOCUMENT))
     if document.pop("format", None) != FORMAT:
         raise ModelFileError("is not a bayestensor model file")
-    if (version := document.pop("version")) > VERSION:
+    if (version := document["version"]) > VERSION:
         raise ModelFileError(
             f"has format version {version}, and this bayestensor reads up to {VERSION}; upgrade bayestensor"
         )

@@ -1,0 +1,1 @@
+"""Arrays with gaps: the one place where the dense and the entry engine meet."""

@@ -1,0 +1,174 @@
+"""What a factorised posterior at fixed ranks leaves out of the error bars of a grid with gaps."""
+
+import itertools
+import math
+import operator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from bayestensor.completion.grid import GridFit, mean_cores, precisions
+from bayestensor.completion.slices import SliceFactor, inverse_root
+from bayestensor.foundations import cores as algebra
+from bayestensor.foundations.typing import Array
+
+_LEAST_SPARE = 0.1
+# A component stands clear of the noise with this many noise variances for each of its numbers. This and the
+# factor below were set on synthetic trains of eight shapes, with 10% to 97% of their cells missing.
+_CLEAR = 8.0
+_HIDDEN_PER_SIDE = 2.0
+# The rank taken for a signal that shows in the residuals. Its error bar grows as the fourth root of this.
+_HIDDEN_RANK = 5
+
+
+class SliceErrors(NamedTuple):
+    roots: Array
+    """(S, R, R) lower triangular, of the covariance of each slice's error."""
+    losses: Array
+    """(S, R) what the prior takes from an average slice. It has one sign, so it adds up in sums."""
+
+
+def slice_errors(fit: GridFit) -> Iterator[SliceErrors]:
+    """For each mode in turn.
+
+    A slice's precision is Λ₀ + Λ. The part D of Λ comes from the other cores' spread: it holds no data, and
+    only pulls the slice towards zero. With Σ = (Λ₀ + Λ)⁻¹, the mean of a slice like the others, of scatter S,
+    errs by Σ (Λ + D + D S D) Σ, which crowding widens, plus Σ Λ₀ Σ, from a prior that is itself in doubt.
+    """
+    for mode, (crowded, (precision, pull)) in enumerate(zip(crowding(fit), precisions(fit), strict=True)):
+        factor = fit.factors[mode]
+        prior = np.kron(factor.left_precision, factor.right_precision)
+        weights = crowded * _beside_turns(fit.form.ranks, mode, precision)
+        raised = precision + prior
+        root = inverse_root(raised)
+        # On noise-free data the rise of the diagonal outweighs the prior, and pulls on what is unseen.
+        pull += raised - (precision + prior)
+        # From here on in each slice's own basis, where Σ is the identity.
+        from_prior, pull = root @ prior @ root.mT, root @ pull
+        from_data = np.eye(len(prior)) - from_prior
+        known = _relative(np.einsum("sii->s", from_data))
+        bias = pull @ np.linalg.qr(factor.mean).R.T / math.sqrt(known.sum())
+        error = weights[:, None, None] * (from_data + pull @ root.mT + bias @ bias.mT)
+        error += _student(_independent_slices(factor, known)) * from_prior
+        average = factor.mean.sum(axis=0) / known.sum()
+        losses = np.vecmat(root @ (prior @ average), root)
+        yield SliceErrors(_cholesky(error[:, ::-1, ::-1]).mT[:, ::-1, ::-1] @ root, losses)
+
+
+def _cholesky(matrices: Array) -> Array:
+    """Also of matrices that rounding has left indefinite."""
+    return np.tril(np.linalg.inv(inverse_root(matrices.copy())))
+
+
+def _beside_turns(ranks: Sequence[int], mode: int, precision: Array) -> Array:
+    """The share of each slice's variance that does more than turn a bond, which changes no cell.
+
+    A bond's two cores share its turns, and a core's slices fix them in proportion to their precisions.
+    """
+    turns = sum(rank**2 for rank in ranks[max(mode - 1, 0) : mode + 1]) / 2
+    traces = np.einsum("sii->s", precision)
+    return np.maximum(1 - turns / precision.shape[1] * traces / (traces.sum() or 1.0), _LEAST_SPARE)
+
+
+def hidden_variance(fit: GridFit, limits: Sequence[int]) -> float:
+    """What components too faint to be found add to each cell's squared error, over the noise variance.
+
+    A bond below its limit may hide some if its weakest component is itself faint. What can stay unfound is
+    about a noise variance for each number of a component, and a few for each row of a square unfolding, or
+    more if the residuals show it.
+    """
+    entries, sizes = fit.entries, fit.entries.values.shape
+    share = entries.count / entries.values.size
+    spectra = [energies * share * fit.noise.precision for energies in _bond_energies(mean_cores(fit))]
+    alive = [1, *(max(1, int((energies > 1).sum())) for energies in spectra), 1]
+    per_bond = (_HIDDEN_PER_SIDE - math.log(share)) * math.sqrt(entries.values.size / (2 * len(spectra)))
+    hidden, is_faint = 0.0, False
+    for bond, (energies, limit) in enumerate(zip(spectra, limits, strict=True)):
+        left, rank, right = alive[bond : bond + 3]
+        if rank < limit or energies[0] <= 1:
+            numbers = max(left * sizes[bond] + sizes[bond + 1] * right - 2 * rank - 1, 1)
+            hidden += (numbers + per_bond) * max(1 - energies[rank - 1] / (_CLEAR * numbers), 0.0)
+            # On short modes a component has few numbers, but a search sees it through a whole unfolding.
+            is_faint |= energies[rank - 1] < max(_CLEAR * numbers, 2 * math.sqrt(entries.values.size))
+    if is_faint:
+        hidden = max(hidden, _signal_in_residuals(fit) * entries.count)
+    return min(hidden, entries.energy * fit.noise.precision) / entries.count
+
+
+def _signal_in_residuals(fit: GridFit) -> float:
+    """The variance of a low-rank signal left in the residuals, over the noise variance.
+
+    Multiply the residuals at the four corners of a rectangle in an unfolding. On average that is zero for
+    noise, and v² / r for a signal of variance v and rank r, even if none of its components can be found. The
+    mean over the observed rectangles counts as far as it passes two standard errors, in the best unfolding.
+    """
+    counts = _over_rectangles(fit.entries.observed.astype(float, order="C")).clip(1)
+    totals = _over_rectangles(fit.entries.residuals(mean_cores(fit))) * fit.noise.precision**2
+    # Each rectangle is counted four times, so that a standard error is 2 / √count.
+    return math.sqrt(_HIDDEN_RANK * np.max(totals / counts - 4 / np.sqrt(counts), initial=0.0))
+
+
+def _over_rectangles(array: Array) -> Array:
+    """For each unfolding x, Σ x[i, k] x[i, l] x[j, k] x[j, l] over i ≠ j and k ≠ l."""
+    fourth_powers, sums = np.einsum("i,i,i,i->", *[array.ravel()] * 4), []
+    for n_rows in itertools.accumulate(array.shape[:-1], operator.mul):
+        matrix = array.reshape(n_rows, -1)
+        matrix = matrix if n_rows < matrix.shape[1] else matrix.T
+        gram, columns = matrix @ matrix.T, np.einsum("ik,ik->k", matrix, matrix)
+        sums.append(np.vdot(gram, gram) - gram.diagonal() @ gram.diagonal() - columns @ columns)
+    return np.array(sums) + fourth_powers
+
+
+def _bond_energies(cores: list[Array]) -> list[Array]:
+    """The squared singular values of each unfolding, descending."""
+    (*frames, last), exponent = algebra.left_orthogonalize(cores)
+    carried, spectra = np.ldexp(last, exponent), []
+    for frame in reversed(frames):
+        vectors, values, _ = np.linalg.svd(carried.reshape(len(carried), -1), full_matrices=False)
+        carried = frame @ (vectors * values)
+        spectra.append(values**2)
+    return spectra[::-1]
+
+
+def _relative(freedom: Array) -> Array:
+    return freedom.clip(0) / freedom.max() if freedom.max() > 0 else np.ones_like(freedom)
+
+
+def _independent_slices(factor: SliceFactor, known: Array) -> float:
+    """How many slices the prior was learned from, given how far each is `known`.
+
+    Those of a smooth axis repeat their neighbours, so the count is divided by the autocorrelation time. That
+    is summed for as long as the correlation stands two standard errors above zero.
+    """
+    whitening = np.kron(_cholesky(factor.left_precision), _cholesky(factor.right_precision))
+    white, count = factor.mean @ whitening, float(known.sum())
+    centred = white - np.outer(known, known @ white / count)
+    power = np.square(np.abs(np.fft.rfft(centred, 2 * len(white), axis=0))).sum(axis=1)
+    total, lagged = np.split(np.fft.irfft(power)[: len(white)], [1])
+    repeats = lagged[np.logical_and.accumulate(lagged > 2 * total / math.sqrt(count * white.shape[1]))]
+    return max(count / (1 + 2 * float((repeats / total).sum())), 1.0)
+
+
+def _student(n_slices: float) -> float:
+    """The prior was learned from so many slices: the variance that gives a normal the 90% interval of t."""
+    return float(special.stdtrit(n_slices, 0.95) / special.ndtri(0.95)) ** 2
+
+
+def crowding(fit: GridFit) -> Array:
+    """For each mode, the factor by which its variance would grow if the other cores were not taken as known.
+
+    The variance of least squares goes as 1 / (equations − unknowns), and a core's own posterior counts only
+    its own unknowns. The most crowded run of cores counts, as far as it has gaps: without them the cores are
+    orthogonal, and do not disturb each other.
+    """
+    own, ranks = np.array([factor.freedom.sum() for factor in fit.factors]), fit.form.ranks
+    factors = np.ones(len(own))
+    for run in fit.entries.runs:
+        modes, equations = slice(run.start, run.stop), run.equations(ranks)
+        numbers, turns = run.unknowns(fit.entries.values.shape, ranks)
+        unknowns = own[modes].sum() * (1 - turns / numbers)
+        spare = max(equations - unknowns, _LEAST_SPARE * equations)
+        factors[modes] = np.maximum(factors[modes], 1 + run.absent * (unknowns - own[modes]) / spare)
+    return factors

@@ -1,0 +1,125 @@
+"""New slices along one mode of a fitted train: that mode's update, with the other cores held fixed."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from bayestensor.completion.slices import solve_slices
+from bayestensor.foundations import cores as algebra
+from bayestensor.foundations import packed
+from bayestensor.foundations.cores import Cores
+from bayestensor.foundations.typing import Array
+
+_BLOCK_NUMBERS = 2**22
+
+
+class Slices(NamedTuple):
+    """k slices, each a matrix: the cells of the modes left of theirs by those of the modes right of it.
+
+    On both sides, the mode at the end of the chain varies slowest.
+    """
+
+    values: Array
+    """`(k, rows, columns)`, zero where not observed."""
+    observed: Array
+    """Booleans of the same shape."""
+
+
+class SliceBasis:
+    """What a train knows of the slices along its mode at `position`, in multiples of the noise.
+
+    A slice is L C Rᵀ, where L and R are orthonormal and lie along the principal axes of the fitted slices.
+    The coefficients C are independent normals, whose variances come from those slices.
+    """
+
+    def __init__(self, cores: Cores, position: int, noise_std: float) -> None:
+        left, left_change = _orthonormal_side(cores[:position])
+        right, right_change = _orthonormal_side(algebra.mirror(cores[position + 1 :]))
+        fitted = left_change @ cores[position].transpose(1, 0, 2) @ right_change.T / noise_std
+        left_axes, right_axes = (
+            np.linalg.svd(np.hstack(tuple(stack)), full_matrices=False)[0] for stack in (fitted, fitted.mT)
+        )
+        self.left, self.right, self.noise_std = left @ left_axes, right @ right_axes, noise_std
+        self._changes = left_axes.T @ left_change, right_axes.T @ right_change
+
+        energy = np.square(left_axes.T @ fitted @ right_axes).mean(axis=0)
+        # With few slices one coefficient may be small by chance, though its row and column are not.
+        energy += np.outer(energy.sum(axis=1), energy.sum(axis=0)) / (energy.sum() or 1.0)
+        # Fitted coefficients are shrunk: a variance v leaves them the energy v² / (v + 1).
+        self.variance = (energy + np.sqrt(energy * (energy + 4))) / 2
+
+    def coefficients(self, slices: Slices) -> Array:
+        """The posterior means, `(k, r_left, r_right)`."""
+        shift = self.left.T @ (slices.values @ self.right) / self.noise_std
+        means = shift * (self.variance / (self.variance + 1))
+        scale = np.sqrt(self.variance).ravel()
+        for chosen, precision in self._whitened_precisions(slices):
+            whitened, _ = solve_slices(precision, shift[chosen].reshape(len(chosen), -1) * scale)
+            means[chosen] = (whitened * scale).reshape(-1, *self.variance.shape)
+        return means
+
+    def denoised(self, slices: Slices) -> Array:
+        """The posterior mean of each cell, `(k, rows, columns)`, in the data's units."""
+        return self.left @ (self.noise_std * self.coefficients(slices)) @ self.right.T
+
+    def scores(self, slices: Slices) -> Array:
+        """The coefficients on the train's own cores, as its own slices hold them: `(k, r_left · r_right)`."""
+        left, right = map(np.linalg.pinv, self._changes)
+        return (left @ (self.noise_std * self.coefficients(slices)) @ right.T).reshape(len(slices.values), -1)
+
+    def cell_variances(self, slices: Slices) -> Array:
+        """What the doubt in the coefficients leaves in each cell, over the noise variance."""
+        complete = np.square(self.left) @ (self.variance / (self.variance + 1)) @ np.square(self.right).T
+        variances = np.tile(complete, (len(slices.values), 1, 1))
+        rank, other_rank = self.variance.shape
+        for chosen, precision in self._whitened_precisions(slices):
+            root = solve_slices(precision, np.zeros(precision.shape[:2]))[1] * np.sqrt(self.variance).ravel()
+            pairs = np.zeros((len(chosen), packed.packed_size(rank), packed.packed_size(other_rank)))
+            for sums, covariance in zip(pairs, root.mT @ root, strict=True):
+                np.add.at(sums, self._pair_positions(), covariance)
+            for rows, columns, left, right in self._squared_blocks():
+                variances[chosen, rows, columns] = np.maximum(left @ pairs @ right.T, 0.0)
+        return variances
+
+    def _whitened_precisions(self, slices: Slices) -> Iterator[tuple[Array, Array]]:
+        """The slices with gaps, a batch at a time, and their precisions where the prior's is the identity."""
+        with_gaps = np.flatnonzero(~slices.observed.all(axis=(1, 2)))
+        scale = np.sqrt(self.variance).ravel()
+        batch = max(1, _BLOCK_NUMBERS // len(scale) ** 2)
+        for start in range(0, len(with_gaps), batch):
+            chosen = with_gaps[start : start + batch]
+            sums = sum(
+                np.einsum(
+                    "ia,kij,jb->kab", left, slices.observed[chosen, rows, columns], right, optimize=True
+                )
+                for rows, columns, left, right in self._squared_blocks()
+            )
+            yield (
+                chosen,
+                np.asarray(sums)[:, *self._pair_positions()] * np.outer(scale, scale) + np.eye(len(scale)),
+            )
+
+    def _pair_positions(self) -> tuple[Array, Array]:
+        """For each pair of coefficients, where its rows and its columns lie among the packed pairs."""
+        rows, columns = np.indices(self.variance.shape).reshape(2, -1)
+        rank, other_rank = self.variance.shape
+        return packed.positions(rank)[np.ix_(rows, rows)], packed.positions(other_rank)[
+            np.ix_(columns, columns)
+        ]
+
+    def _squared_blocks(self) -> Iterator[tuple[slice, slice, Array, Array]]:
+        """Blocks of a slice, with the packed outer products of the rows of L and R there."""
+        step = max(1, _BLOCK_NUMBERS // max(self.variance.shape) ** 2)
+        for row in range(0, len(self.left), step):
+            for column in range(0, len(self.right), step):
+                rows, columns = slice(row, row + step), slice(column, column + step)
+                yield rows, columns, packed.outer(self.left[rows]), packed.outer(self.right[columns])
+
+
+def _orthonormal_side(cores: Cores) -> tuple[Array, Array]:
+    """Q `(cells, r)` with orthonormal columns, and T, such that the cores multiply out to Q T."""
+    if not cores:
+        return np.ones((1, 1)), np.ones((1, 1))
+    (*frames, change), exponent = algebra.left_orthogonalize([*cores, np.eye(cores[-1].shape[2])[:, :, None]])
+    return algebra.merge(frames)[0], np.ldexp(change[:, :, 0], exponent)

@@ -1,0 +1,298 @@
+"""An array with missing cells: the dense engine proposes trains, and the entry engine fits and judges them.
+
+Ranks grow over several rounds, since a train that starts too wide learns the filling of the gaps and is slow
+to forget it.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from bayestensor.completion import grid
+from bayestensor.completion.data import GappyArray
+from bayestensor.completion.grid_doubt import crowding, hidden_variance
+from bayestensor.completion.proposals import Proposal, Proposer, shaken
+from bayestensor.completion.trials import Trial, is_jammed, require_room, run_trial, without_dead
+from bayestensor.dense.selection.ranks import Settings
+from bayestensor.dense.selection.search import Ranks
+from bayestensor.dense.train.reorder import reordered
+from bayestensor.dense.train.shapes import feasible_ranks, uniform_ranks
+from bayestensor.foundations.orders import Order
+from bayestensor.foundations.train import Train
+
+_DEFAULT_MAX_RANK = 64
+_NEARLY_COMPLETE = 0.9
+_MOST_ROUNDS, _MOST_LEAPS = 24, 3
+# A stand-in is worth making again if the noise variance has fallen to this share of what it was.
+_CLEANER = 0.9
+# A component is tried for removal if its energy is below this many noise variances for each of its numbers.
+_DOUBTFUL = 8.0
+# Below this share of cells observed, a stand-in is too noisy to show all that the observed cells hold.
+_SPARSE = 0.25
+# From this crowding on, the cores lean on each other enough to trap a fit.
+_CROWDED = 1.25
+_SPARE_RANKS = 2
+_MOST_SHAKES, _FAILED_SHAKES = 8, 3
+# A smaller gain in the ELBO is the same optimum, reached a little better.
+_NEW_OPTIMUM = 5.0
+# Jammed fits are converged to this share of the tolerance.
+_FINER = 0.2
+# Jammed fits of clean data are also searched as if this share of its variance were noise.
+_NOISIER = 1e-3
+# Held-out cells that it takes to tell between models, and to see that a fit has failed.
+_FEWEST_TO_CHOOSE, _FEWEST_TO_CHECK = 500, 16
+# Sums over the observed cells tell a share of the data's variance from zero reliably down to this.
+_COARSE_VARIANCE = 1e-10
+
+
+class GapSearch:
+    """After `run`, `best` is the chosen fit of all observed cells, and `others` has its rivals' ELBO."""
+
+    best: Trial
+    converged: bool
+    hidden_variance: float
+    """What each cell's error may hold beside the posterior variance, over the noise variance."""
+
+    def __init__(self, data: GappyArray, ranks: Ranks, order: Order | None, settings: Settings) -> None:
+        self.data, self.ranks, self.order, self.settings = data, ranks, order, settings
+        self.highest = int(np.max(ranks or settings.max_rank or _DEFAULT_MAX_RANK))
+        self.capped = False
+        self.others: dict[tuple[Order, tuple[int, ...]], float] = {}
+        self._proposer = Proposer(data, ranks, settings)
+
+    def run(self, start: Train | None) -> None:
+        data, settings = self.data, self.settings
+        if start is not None:
+            self.order = self.order or start.order
+            start = Train(reordered(start, self.order), self.order) / data.observations.unit
+        if self.order is None or self.ranks is None:
+            data.hold_out(_FEWEST_TO_CHOOSE)
+        else:
+            sizes = data.sizes(self.order)
+            require_room(
+                sizes, uniform_ranks(sizes, self.ranks) if isinstance(self.ranks, int) else self.ranks
+            )
+        self._choose(start)
+
+        checked = self.best
+        train, fit, _ = checked
+        leads = {model: (elbo - fit.elbo) / data.count for model, elbo in self.others.items()}
+        leads.pop((train.order, train.ranks), None)
+        if data.put_back():
+            fit = grid.started(data.entries(train.order), train.cores, data.noise)
+        self.converged = grid.converge(fit, settings.tol, settings.max_iter, settings.report)
+        self.best = Trial.of(fit, train.order, data)
+        if is_jammed(fit):
+            self.best = self._settled(self.best)
+        # A rival that leads in the ELBO was ruled out by the held-out cells, or is the same model respelled.
+        self.others = {model: fit.elbo + lead * data.count for model, lead in leads.items() if lead < 0}
+        self.hidden_variance = hidden_variance(fit, self._limits())
+        if self.hidden_variance and self._is_thin():
+            self.hidden_variance += self._unexpected_error(checked, start) * fit.noise.precision
+
+    def _choose(self, start: Train | None) -> None:
+        if self.ranks is None and not self.data.noise.is_known:
+            self._search_coarse_then_fine(start)
+        else:
+            self._search(start)
+
+    def _limits(self) -> tuple[int, ...]:
+        """The ranks that the chosen fit was free to reach."""
+        if isinstance(self.ranks, tuple):
+            return self.ranks
+        return uniform_ranks(self.data.sizes(self.best.train.order), self.highest)
+
+    def _unexpected_error(self, checked: Trial, start: Train | None) -> float:
+        """The mean squared error on held-out cells, of a fit without them, beyond what the last fit expects.
+
+        Faint components of thin data may be fitted noise. If the search held nothing out, it is run again.
+        """
+        if not len(checked.held_out_errors):
+            if not self.data.hold_out(_FEWEST_TO_CHECK):
+                return 0.0
+            again = GapSearch(self.data, self.ranks, self.order, self.settings)
+            again._choose(start)
+            checked = again.best
+            self.data.put_back()
+        fit, errors = self.best.fit, checked.held_out_errors
+        freedom = crowding(fit) @ [factor.freedom.sum() for factor in fit.factors]
+        return max(float(errors.mean() - (1 + freedom / fit.entries.count) / fit.noise.precision), 0.0)
+
+    def _search_coarse_then_fine(self, start: Train | None) -> None:
+        """Settle the ranks with a floor under the noise first.
+
+        On noise-free data the precision would soon be so high that no prior could remove a stray component.
+        """
+        data, settings, finest = self.data, self.settings, self.data.least_variance
+        data.least_variance = max(_COARSE_VARIANCE * data.variance, finest)
+        self._search(start)
+        was_held, data.least_variance = self._is_at_floor(), finest
+        if was_held:
+            self.others.clear()
+            self.best = self._trial(self.best.train)
+            has_stalled = grid.converge(self.best.fit, settings.tol, settings.max_iter, settings.report)
+            self.best = Trial.of(self.best.fit, self.best.train.order, data)
+            if has_stalled and not self._is_at_floor():
+                self._search(self.best.train)
+
+    def _search(self, start: Train | None) -> None:
+        self._grow(start)
+        for _ in range(_MOST_LEAPS):
+            if self._is_at_floor() or not self._is_thin() or not self._leap():
+                break
+        if self.ranks is None:
+            if is_jammed(self.best.fit):
+                self._shake()
+            self._prune()
+            if is_jammed(self.best.fit):
+                self._retry_as_noisier()
+        elif not self._is_at_floor() and crowding(self.best.fit).max() > _CROWDED:
+            self._regrow_from_automatic()
+
+    def _regrow_from_automatic(self) -> None:
+        """Given ranks leave crowded cores no spare component to get out of a trap with."""
+        before, roomier = self.best, replace(self.settings, max_rank=self.highest + _SPARE_RANKS)
+        free = GapSearch(self.data, None, before.train.order, roomier)
+        free._search(None)
+        self._grow(free.best.train)
+        if not self._beats(self.best, before):
+            self.best = before
+
+    def _is_at_floor(self) -> bool:
+        return self.best.fit.noise.precision * self.data.least_variance > 0.5
+
+    def _retry_as_noisier(self) -> None:
+        """On clean data, jammed cores grow until they pass through the observed cells. Noise stops that."""
+        data, finest = self.data, self.data.least_variance
+        floor = _NOISIER * data.variance
+        if data.noise.is_known or 10 * self.best.noise_std**2 > floor:
+            return
+        noisier = GapSearch(data, None, self.order, self.settings)
+        data.least_variance = floor
+        noisier._search(None)
+        data.least_variance = finest
+        if self._beats(trial := self._settled(self._trial(noisier.best.train)), self.best):
+            self.best, self.capped = trial, noisier.capped
+
+    def _shake(self) -> None:
+        """Refit from cores with noise added, until several tries in a row reach nothing better.
+
+        A slice with few cells can settle on wrong values, to which its crowded neighbours then adapt.
+        """
+        rng, failures = np.random.default_rng(0), 0
+        self.best = self._settled(self.best)
+        for _ in range(_MOST_SHAKES):
+            before = self.best
+            trial = self._settled(run_trial(self.data, shaken(self._best_alive(), rng), self.settings))
+            if self._beats(trial, before):
+                self.best = trial
+            failures = 0 if self.best.fit.elbo > before.fit.elbo + _NEW_OPTIMUM else failures + 1
+            if failures == _FAILED_SHAKES:
+                break
+
+    def _settled(self, trial: Trial) -> Trial:
+        """Jammed cores creep along valleys where the ELBO is nearly flat, but the gaps' values are not."""
+        settings = self.settings
+        grid.converge(trial.fit, _FINER * settings.tol, settings.max_iter, settings.report)
+        return Trial.of(trial.fit, trial.train.order, self.data)
+
+    def _is_thin(self) -> bool:
+        return self.data.share < _SPARSE or crowding(self.best.fit).max() > _CROWDED
+
+    def _grow(self, start: Train | None) -> None:
+        data, highest, is_automatic = self.data, self.highest, self.ranks is None
+        level = Train([np.ones((1, size, 1)) for size in data.shape]) * data.mean
+        first_cap = 4 if data.share > _NEARLY_COMPLETE else 2
+        model, cap = (level, first_cap) if start is None else (start, 2 * max(start.ranks))
+        # Until a round has been free to give the model that was asked for, its fit only prepares the next.
+        variance, is_settled = math.inf, False
+        self._proposer.defeats.clear()
+        for _ in range(_MOST_ROUNDS):
+            cap = min(cap, highest)
+            # A search for the order is wasted on the first, crudest stand-in.
+            order = self.order or (model.order if model is level and cap < highest else None)
+            proposals = self._proposer.under_cap(model, order, cap)
+            if is_settled and all(self._is_nothing_new(proposal.train) for proposal in proposals):
+                break
+            is_free = (is_automatic or cap == highest) and order == self.order
+            proposal, trial = self._winner(proposals, are_candidates=is_free)
+            if is_settled and not self._beats(trial, self.best):
+                break
+            self.best, model, is_settled = trial, trial.train, is_free
+            self.capped = is_automatic and (proposal.is_cut or (proposal.wants_more and cap == highest))
+            is_full = not is_automatic or max(self._best_alive().ranks) == cap
+            can_grow = is_full and cap < highest and not (proposal.is_cut or self._is_at_floor())
+            variance, before = trial.noise_std**2, variance
+            if is_settled and not can_grow and variance > _CLEANER * before:
+                break
+            cap += min(cap, max(4, cap // 2))
+
+    def _leap(self) -> bool:
+        """Fit a wider train, as if the noise were lower, and grow again from there. True if that is better.
+
+        With few cells, the components that a model lacks count as noise, and hide each other.
+        """
+        before = self.best
+        rank = max(self._best_alive().ranks) if self.ranks is None else self.highest
+        for order in sorted({before.train.order, self.order or tuple(range(before.train.ndim))}):
+            for start in self._proposer.wider(before, order, rank):
+                wide = run_trial(self.data, start, self.settings, first_precision=10 / before.noise_std**2)
+                if wide.noise_std**2 >= _CLEANER * before.noise_std**2:
+                    break
+                self._grow(wide.train)
+                if self._beats(self.best, before):
+                    return True
+                self.best = before
+        return False
+
+    def _winner(self, proposals: list[Proposal], are_candidates: bool) -> tuple[Proposal, Trial]:
+        winner, best = proposals[0], self._trial(proposals[0].train, are_candidates)
+        for proposal in proposals[1:]:
+            if self._beats(trial := self._trial(proposal.train, are_candidates), best):
+                winner, best = proposal, trial
+        self._proposer.record(proposals, best.train.order)
+        return winner, best
+
+    def _is_nothing_new(self, proposal: Train) -> bool:
+        train, fit, _ = self.best
+        if (proposal.order, proposal.ranks) != (train.order, train.ranks):
+            return False
+        return (proposal - train).norm() ** 2 * self.data.share * fit.noise.precision < train.n_parameters
+
+    def _beats(self, trial: Trial, other: Trial) -> bool:
+        return trial.beats(other, self.data.least_variance)
+
+    def _prune(self) -> None:
+        """Drop what has died, then each bond's weakest component for as long as that is the better model."""
+        train, alive = self.best.train, self._best_alive()
+        if alive.ranks != train.ranks:
+            self.best = self._trial(alive)
+        for bond in range(len(train.ranks)):
+            while (smaller := self._without_doubtful(bond)) is not None:
+                if not self._beats(trial := self._trial(smaller), self.best):
+                    break
+                self.best = trial
+        self.capped &= max(self.best.train.ranks) == max(train.ranks)
+
+    def _best_alive(self) -> Train:
+        return without_dead(self.best.train, self.best.noise_std / math.sqrt(self.data.share))
+
+    def _without_doubtful(self, bond: int) -> Train | None:
+        train, fit, _ = self.best
+        if train.ranks[bond] == 1:
+            return None
+        cores, loss = grid.without_weakest(fit, bond)
+        ranks = [rank - (at == bond) for at, rank in enumerate(train.ranks)]
+        smaller = Train(cores, train.order).round(0.0, feasible_ranks(self.data.sizes(train.order), ranks))
+        rounding = _COARSE_VARIANCE * fit.entries.energy * fit.noise.precision
+        is_faint = loss < _DOUBTFUL * (train.n_parameters - smaller.n_parameters) + rounding
+        # The loss is with the other cores held fixed. Crowded cores may make up for all of it.
+        return smaller if is_faint or crowding(fit).max() > _CROWDED else None
+
+    def _trial(self, start: Train, is_candidate: bool = True) -> Trial:
+        trial = run_trial(self.data, start, self.settings, rough=not is_candidate)
+        if is_candidate:
+            model = (start.order, start.ranks)
+            self.others[model] = max(trial.fit.elbo, self.others.get(model, -math.inf))
+        return trial

@@ -1,0 +1,156 @@
+"""The posterior of a train with independent Gaussian slices, and its error bars in closed form."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from bayestensor.completion.grid import GridFit, mean_cores
+from bayestensor.completion.grid_doubt import slice_errors
+from bayestensor.completion.slices import squared_core
+from bayestensor.entry.forms import TensorTrain
+from bayestensor.foundations import cores as algebra
+from bayestensor.foundations import packed
+from bayestensor.foundations.train import Train, selected_array
+from bayestensor.foundations.typing import Array
+
+
+class SlicePosterior:
+    """Each slice of each core has its own covariance, so the error bars know where data was missing.
+
+    The variances of the cells form a train themselves. Its bonds carry two packed matrices: the outer product
+    of the mean of the chain so far, and its covariance. Nothing is subtracted, so that no digits cancel.
+
+    Parameters
+    ----------
+    mean : Train
+    noise_std : float
+    roots : list of arrays
+        For each mode in chain order, `(n, R(R+1)/2)` upper triangles U, row by row. U Uᵀ is the covariance of
+        the slice's R = r_left · r_right numbers.
+    unit : float
+        The last mode's roots are in multiples of this.
+    hidden_std : float
+        Of components too faint to be found, or found in error, taken as independent from cell to cell.
+    unshrunk : Train
+        The mean with what the priors took from it put back. The difference is one more direction of error.
+    """
+
+    def __init__(
+        self,
+        mean: Train,
+        noise_std: float,
+        roots: list[Array],
+        unit: float,
+        hidden_std: float,
+        unshrunk: Train,
+    ) -> None:
+        shapes = [(core.shape[1], packed.packed_size(core[:, 0].size)) for core in mean.cores]
+        if [root.shape for root in roots] != shapes or (unshrunk.shape, unshrunk.ranks) != (
+            mean.shape,
+            mean.ranks,
+        ):
+            raise ValueError("The covariances do not have the shape of their mean.")
+        self.mean, self.noise_std, self.roots, self.unit = mean, float(noise_std), roots, float(unit)
+        self.hidden_std, self.unshrunk = float(hidden_std), unshrunk
+        self._form = TensorTrain(mean.ndim, mean.ranks)
+
+    @classmethod
+    def of(cls, fit: GridFit, order: Sequence[int], unit: float, hidden_variance: float) -> Self:
+        """A fit in the data's units, from `hidden_variance` in noise variances."""
+        errors = list(slice_errors(fit))
+        regrown = [factor.shifted(each.losses) for factor, each in zip(fit.factors, errors, strict=True)]
+        mean, unshrunk = (
+            Train([*cores, last * unit], order)
+            for *cores, last in map(mean_cores, (fit, replace(fit, factors=regrown)))
+        )
+        roots = [each.roots.mT for each in errors]
+        roots[-1] = roots[-1] * fit.core.mean[0]
+        noise_std = unit * fit.noise.precision**-0.5
+        hidden_std = noise_std * hidden_variance**0.5
+        # The roots are most of a model's size, and seven digits of them do.
+        stored = [packed.pack(root).astype(np.float32) for root in roots]
+        return cls(mean, noise_std, stored, unit, hidden_std, unshrunk)
+
+    def state(self) -> dict[str, Any]:
+        return {
+            name: getattr(self, name)
+            for name in ("mean", "noise_std", "roots", "unit", "hidden_std", "unshrunk")
+        }
+
+    def average(self, selection: Mapping[int, slice | Array]) -> Array:
+        return selected_array(self.mean, selection)
+
+    def cell_std(self, indices: Array) -> Array:
+        cells = indices[:, list(self.mean.order)]
+        shrinkage = algebra.values_at(self.unshrunk.cores, cells) - algebra.values_at(self.mean.cores, cells)
+        return self._std(algebra.values_at(self._variance_cores, cells), 1.0, shrinkage)
+
+    def std(self, selection: Mapping[int, slice | Array]) -> Array:
+        parts = [selection.get(axis, slice(None)) for axis in self.mean.order]
+        cores = [
+            self._variance_cores[mode][:, part]
+            if isinstance(part, slice)
+            else self._variance_core(mode, part)
+            for mode, part in enumerate(parts)
+        ]
+        gains = [np.ones(1) if isinstance(part, slice) else np.square(part).sum(axis=1) for part in parts]
+        shrinkage = selected_array(self.unshrunk, selection) - self.average(selection)
+        std = self._std(
+            algebra.full(cores),
+            functools.reduce(np.multiply.outer, gains),
+            shrinkage.transpose(self.mean.order),
+        )
+        return std.transpose(np.argsort(self.mean.order))
+
+    def draws(self, count: int, rng: np.random.Generator) -> list[Train]:
+        drawn, times = [], rng.standard_normal((count, 1, 1, 1))
+        for mode, (core, regrown) in enumerate(zip(self.mean.cores, self.unshrunk.cores, strict=True)):
+            left, size, right = core.shape
+            noise = self._root(mode) @ rng.standard_normal((size, left * right, count))
+            noise *= self.unit if mode == self.mean.ndim - 1 else 1.0
+            drawn.append(
+                core
+                + times * (regrown - core)
+                + noise.reshape(size, left, right, count).transpose(3, 1, 0, 2)
+            )
+        trains = [Train(cores, self.mean.order) for cores in zip(*drawn, strict=True)]
+        return [train + self._hidden_draw(rng) for train in trains] if self.hidden_std else trains
+
+    def _hidden_draw(self, rng: np.random.Generator) -> Train:
+        """Random signs of rank 1, whose cells are uncorrelated."""
+        signs = [rng.choice([-1.0, 1.0], (1, core.shape[1], 1)) for core in self.mean.cores]
+        return Train(signs, self.mean.order) * self.hidden_std
+
+    def _std(self, variances: Array, squared_weights: Array | float, shrinkage: Array) -> Array:
+        variances += (shrinkage / self.unit) ** 2
+        variances += (self.hidden_std / self.unit) ** 2 * squared_weights
+        np.sqrt(np.maximum(variances, 0.0, out=variances), out=variances)
+        variances *= self.unit
+        return variances
+
+    def _root(self, mode: int) -> Array:
+        return np.triu(packed.unpack(self.roots[mode])).astype(np.float64)
+
+    @functools.cached_property
+    def _variance_cores(self) -> list[Array]:
+        return [self._variance_core(mode, None) for mode in range(self.mean.ndim)]
+
+    def _variance_core(self, mode: int, weights: Array | None) -> Array:
+        """For the mode's slices, or for weighted sums `(k, n)` of them."""
+        core, root, is_last = self.mean.cores[mode], self._root(mode), mode == self.mean.ndim - 1
+        mean = core.transpose(1, 0, 2).reshape(len(root), -1) / (self.unit if is_last else 1.0)
+        covariance = packed.pack(root @ root.mT)
+        if weights is not None:
+            mean, covariance = weights @ mean, np.square(weights) @ covariance
+        square, spread = (squared_core(self._form, mode, part) for part in (packed.outer(mean), covariance))
+        left, size, right = square.shape
+        both = np.zeros((2 * left, size, 2 * right))
+        both[:left, :, :right], both[:left, :, right:], both[left:, :, right:] = (
+            square,
+            spread,
+            square + spread,
+        )
+        return both[: 1 if mode == 0 else None, :, 1 if is_last else 0 :]

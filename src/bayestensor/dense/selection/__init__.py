@@ -1,0 +1,1 @@
+"""Choosing a train's ranks and chain order."""

@@ -1,0 +1,1 @@
+"""The probabilistic tensor train at given ranks: its sweeps, its sampler and its posterior."""

@@ -1,0 +1,1 @@
+"""Coordinate ascent at given ranks."""

@@ -1,0 +1,171 @@
+"""Error bars checked against rows that the fit has not seen.
+
+A factorised posterior is too sure of itself, and real noise is neither Gaussian nor even. Errors of held-out
+rows set the noise variance, a widening of the posterior variance, the growth of both with the predicted level
+where that is beyond doubt, and the shape of the tails.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from bayestensor.entry.data.blocks import Observed
+from bayestensor.entry.data.entries import Sums, Table
+from bayestensor.entry.inference.moments import Moments
+from bayestensor.entry.predictive.distribution import Calibration, level_powers, log_gaussian, widened
+from bayestensor.foundations.typing import Array
+
+# Held-out rows come back as sums over a grid of asinh(mean), log(signal / noise) and log(error² / variance).
+_BINS = (20, 16, 48)
+_REACH = (2.5, 8.0, 8.0)
+# The model's own account of its errors counts as this many held-out rows.
+_PRIOR_ROWS = 16
+_WIDENINGS = np.geomspace(1, 30, 25)[:, None]
+_LOG_WIDENING_STD = 0.4
+# The log likelihood that a trend with the level must gain. Chance gives this once in three thousand fits.
+_TREND_EVIDENCE = 8.0
+_ITERATIONS = 20
+
+
+class _Groups(NamedTuple):
+    """Groups of similar held-out rows: their number, and their means."""
+
+    rows: Array
+    squared_error: Array
+    fourth_power: Array
+    signal: Array
+    """The posterior variance."""
+    noise: Array
+    """The noise variance, as a multiple of the overall one."""
+    level: Array
+
+    def over(self, multiplier: Array) -> "_Groups":
+        return self._replace(
+            squared_error=self.squared_error / multiplier, fourth_power=self.fourth_power / multiplier**2
+        )
+
+
+def held_out_sums(
+    table: Table, moments: Moments, noise_variance: float, relative_noise: Array | None
+) -> Array:
+    """Sums that add up over folds; the first counts rows. `relative_noise` is by site of the noise mode."""
+    return table.total(partial(_binned, moments, noise_variance, relative_noise))[0]
+
+
+def _binned(moments: Moments, noise_variance: float, relative_noise: Array | None, block: Observed) -> Sums:
+    weight, (mean, signal) = block.checks, moments.signal(block)
+    noise = np.ones(len(mean))
+    if moments.noise_mode is not None and relative_noise is not None:
+        noise = block.at_entries(relative_noise, moments.noise_mode)
+    weight, target, mean, signal, noise = (
+        part[weight > 0] for part in (weight, block.target, mean, signal, noise)
+    )
+    # In units of each row's own noise, a group's ratios stay those of its rows.
+    squares, signal = (target - mean) ** 2 / noise, signal / noise
+    places = (
+        np.arcsinh(mean),
+        *np.log([signal / noise_variance, squares / (signal + noise_variance) + 1e-300]),
+    )
+    cells = [
+        np.floor((place / reach + 1) * n / 2).astype(int)
+        for place, reach, n in zip(places, _REACH, _BINS, strict=True)
+    ]
+    bins = np.ravel_multi_index(cells, _BINS, mode="clip")
+    terms = (1.0, squares, squares**2, signal, np.log(noise), mean)
+    return (
+        np.stack(
+            [np.bincount(bins, weight * term, np.prod(_BINS)).reshape(_BINS) for term in terms], dtype=float
+        ),
+    )
+
+
+def calibrated(sums: Array, own_noise: float, least_noise: float, n_readings: float) -> Calibration:
+    """From `held_out_sums` and the fit's own noise variance, of all readings and of the tame ones."""
+    groups = _groups(sums.sum(axis=-1), own_noise)
+    level_range = np.quantile(groups.level, [0.01, 0.99], weights=groups.rows, method="inverted_cdf")
+    checked = float(np.quantile(groups.signal, 0.98, weights=groups.rows, method="inverted_cdf"))
+    powers = level_powers(groups.level, level_range)
+    trend, (noise, widening) = np.zeros(3), _variances(groups, least_noise, checked)
+    for _ in range(2):
+        trend = _trend(groups, powers, widened(groups.signal, widening, checked) + noise * groups.noise)
+        noise, widening = _variances(groups.over(np.exp(powers @ trend)), least_noise, checked)
+
+    fine = _groups(sums, own_noise)
+    fine, signal = (
+        fine.over(np.exp(level_powers(fine.level, level_range) @ trend)),
+        widened(fine.signal, widening, checked),
+    )
+    tails = _tails(fine.rows, fine.squared_error / (signal + noise * fine.noise))
+    # A variance from few readings is itself unsure: widen it as Student's t would at the usual level.
+    few = (special.stdtrit(max(n_readings - 1, 1), 0.95) / special.ndtri(0.95)) ** 2
+    return Calibration(float(few * noise), float(few * widening), checked, trend, level_range, *tails)
+
+
+def _groups(sums: Array, own_noise: float) -> _Groups:
+    """The occupied cells, and Gaussian errors that stand for the model's own account."""
+    rows, *totals = sums[:, sums[0] > 0]
+    squares, fourths, signal, log_noise, level = (total / rows for total in totals)
+    noise = np.exp(log_noise)
+    nodes, weights = np.polynomial.hermite_e.hermegauss(8)
+    own, nothing = own_noise * nodes**2, np.zeros_like(nodes)
+    seen = (rows, noise * squares, noise**2 * fourths, noise * signal, noise, level)
+    supposed = (_PRIOR_ROWS * weights / weights.sum(), own, own**2, nothing, nothing + 1, nothing)
+    return _Groups(*map(np.concatenate, zip(seen, supposed, strict=True)))
+
+
+def _dispersion(groups: _Groups, variances: Array) -> float:
+    """How much less than the Gaussian likelihood supposes these errors say about a variance."""
+    kurtosis = np.average(groups.fourth_power / variances**2, axis=-1, weights=groups.rows)
+    return max((float(np.min(kurtosis)) - 1) / 2, 1.0)
+
+
+def _variances(groups: _Groups, least_noise: float, checked: float) -> tuple[float, float]:
+    """The posterior means of the noise variance and the widening. Neither lowers the model's own."""
+    signal, noise = widened(groups.signal, _WIDENINGS, checked), np.full_like(_WIDENINGS, least_noise)
+    for _ in range(_ITERATIONS):
+        variances = signal + noise * groups.noise
+        pull = groups.rows * groups.noise / variances
+        noise *= (pull * groups.squared_error / variances).sum(axis=1, keepdims=True) / pull.sum(axis=1)[
+            :, None
+        ]
+        noise = np.maximum(noise, least_noise)
+    variances = signal + noise * groups.noise
+    scores = log_gaussian(groups.squared_error, variances) @ groups.rows / _dispersion(groups, variances)
+    # The more of a prediction's variance is the model's own, the more its modes can conspire to fit noise.
+    leverage = np.average(groups.signal / (groups.signal + least_noise * groups.noise), weights=groups.rows)
+    surprise = (np.log(_WIDENINGS[:, 0]) + 2 * np.log(1 - 0.8 * leverage)) / _LOG_WIDENING_STD
+    chances = special.softmax(scores - 0.5 * surprise**2)
+    return float(chances @ noise[:, 0]), float(chances @ _WIDENINGS[:, 0])
+
+
+def _trend(groups: _Groups, powers: Array, variances: Array) -> Array:
+    """Gamma regression of the squared errors on the level, with a mean multiplier of 1; or zeros."""
+    ratios, trend = groups.squared_error / variances, np.zeros(3)
+    information = (powers.T * groups.rows) @ powers + _PRIOR_ROWS * np.diag([0, 1, 1])
+    for _ in range(_ITERATIONS):
+        slope = (groups.rows * (ratios / np.exp(powers @ trend) - 1)) @ powers - _PRIOR_ROWS * trend * [
+            0,
+            1,
+            1,
+        ]
+        step = np.linalg.solve(information, slope)
+        trend += step / max(np.abs(powers @ step).max(), 1)
+    multiplier, flat = np.exp(powers @ trend), np.average(ratios, weights=groups.rows)
+    gain = groups.rows @ (log_gaussian(ratios, multiplier) - log_gaussian(ratios, flat))
+    if gain < _TREND_EVIDENCE * _dispersion(groups, variances * multiplier):
+        return np.zeros(3)
+    trend[0] -= np.log(np.average(multiplier, weights=groups.rows * groups.noise))
+    return trend
+
+
+def _tails(rows: Array, squares: Array) -> tuple[Array, Array]:
+    """A mixture of unit variance for standardised errors, by expectation maximisation."""
+    weights, scales = np.array([0.4, 0.4, 0.18, 0.02]), np.array([0.3, 1.0, 3.0, 10.0])
+    for _ in range(2 * _ITERATIONS):
+        shares = special.softmax(log_gaussian(squares[:, None], scales) + np.log(weights), axis=1)
+        # One Gaussian row in each component keeps it from collapsing onto equal errors.
+        totals = rows @ shares + 1
+        weights, scales = totals / totals.sum(), ((rows * squares) @ shares + 1) / totals
+    return weights, scales / (weights @ scales)

@@ -1,0 +1,1 @@
+"""Choosing ranks, smoothness and chain order."""

@@ -1,0 +1,186 @@
+"""One column of a table as a mode: its values as the engine's coordinates, and its kernel as a prior."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from datetime import timedelta
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bayestensor.entry.predictive.posterior import Query
+from bayestensor.entry.priors import CategoricalPrior, MaternPrior, PeriodicPrior, Prior
+from bayestensor.foundations.kernels import Categorical, Kernel, Matern, Periodic
+from bayestensor.foundations.typing import Array
+
+_DAY = pd.Timedelta(days=1)
+_FIRST_LENGTHSCALE = 0.1
+_KINDS = {
+    "number": ("integer", "floating", "mixed-integer-float", "decimal"),
+    "datetime": ("datetime64", "datetime", "date", "period"),
+    "duration": ("timedelta64", "timedelta"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    name: Hashable
+    kind: str
+    """One of "number", "datetime", "duration" and "category"."""
+    sites: Array
+    """The distinct values of the training rows, in order. Datetimes with a time zone are in UTC."""
+    zoned: bool
+    unit: float
+    """What the engine calls 1: the span of the sites, or the period. In days for datetimes and durations."""
+
+    @classmethod
+    def of(cls, name: Hashable, values: pd.Series, kernel: Kernel | None) -> Self:
+        """From training values without gaps; their distinct ones are enough."""
+        kind = "category" if isinstance(kernel, Categorical) else kind_of(values)
+        if kind == "category":
+            if kernel is not None and not isinstance(kernel, Categorical):
+                raise ValueError(
+                    f"Column {name!r} holds categories, with no distances for a {type(kernel).__name__} "
+                    "kernel. Convert it to numbers or datetimes, or give kernels by column."
+                )
+            distinct = sorted(
+                pd.unique(values.astype(object)), key=lambda label: (isinstance(label, str), label)
+            )
+            return cls(name, kind, np.fromiter(distinct, object), False, 1.0)
+        plain, zoned = _plain(name, kind, values)
+        unscaled = cls(name, kind, np.unique(plain), zoned, 1.0)
+        if isinstance(kernel, Periodic):
+            return cls(name, kind, unscaled.sites, zoned, unscaled._distance(kernel.period, "period"))
+        return cls(name, kind, unscaled.sites, zoned, float(unscaled.coordinates[-1]) or 1.0)
+
+    @property
+    def coordinates(self) -> Array:
+        return (
+            np.arange(len(self.sites), dtype=float) if self.kind == "category" else self._scaled(self.sites)
+        )
+
+    @property
+    def domain(self) -> Array:
+        return self.sites if self.kind == "category" else self.sites[[0, -1]]
+
+    def site_of(self, values: pd.Series) -> Array:
+        """For values that are among the sites."""
+        small = np.min_scalar_type(len(self.sites))
+        if self.kind == "category" or values.empty:
+            return self._category_codes(values).astype(small)
+        codes, distinct = pd.factorize(_plain(self.name, self.kind, values)[0], sort=True)
+        return np.searchsorted(self.sites, distinct).astype(small)[codes]
+
+    def query(self, values: pd.Series) -> Query:
+        """For any values. Each category that is new gets a coordinate of its own."""
+        if self.kind == "category":
+            coordinates = self._category_codes(values).astype(float)
+        else:
+            plain, zoned = _plain(self.name, self.kind, values)
+            if zoned != self.zoned:
+                had, has = ("a", "no") if self.zoned else ("no", "a")
+                raise ValueError(
+                    f"Column {self.name!r} had {had} time zone in training and has {has} zone here, so the "
+                    "times cannot be compared. Use tz_localize to add or remove it."
+                )
+            coordinates = self._scaled(plain)
+        return Query(*np.unique(coordinates, return_inverse=True))
+
+    def prior(self, kernel: Kernel | None) -> Prior:
+        if self.kind == "category":
+            return CategoricalPrior(self.coordinates, np.ones(1), np.ones(1), learns_lengthscale=False)
+        kernel = kernel or Matern()
+        assert not isinstance(kernel, Categorical)
+        given = kernel.lengthscale
+        lengthscale = np.array([_FIRST_LENGTHSCALE])
+        if given is not None:
+            each = given if isinstance(given, tuple | list | np.ndarray) else [given]
+            lengthscale = np.array([self._distance(one, "lengthscale") for one in each]) / self.unit
+        if isinstance(kernel, Periodic):
+            return PeriodicPrior(self.coordinates, np.ones(1), lengthscale, given is None)
+        return MaternPrior(
+            self.coordinates, np.ones(1), lengthscale, given is None, kernel.nu or 0.5, not kernel.nu
+        )
+
+    def kernel(self, prior: Prior, order: Array) -> Kernel:
+        """A fitted prior in this column's units, with its length scales in the components' `order`."""
+        lengthscale = tuple(map(self._in_own_units, prior.lengthscale[order]))
+        if isinstance(prior, MaternPrior):
+            return Matern(prior.nu, lengthscale)
+        return (
+            Periodic(self._in_own_units(1.0), lengthscale)
+            if isinstance(prior, PeriodicPrior)
+            else Categorical()
+        )
+
+    def _scaled(self, plain: Array) -> Array:
+        offsets = plain - self.sites[0]
+        return (offsets if self.kind == "number" else offsets / np.timedelta64(1, "D")) / self.unit
+
+    def _category_codes(self, values: pd.Series) -> Array:
+        codes, distinct = pd.factorize(values)
+        known = {label: code for code, label in enumerate(self.sites)}
+        as_text = {str(label) for label in known}
+        for label in distinct:
+            if label not in known and str(label) in as_text:
+                raise ValueError(
+                    f"Column {self.name!r} has {label!r} here, a {type(label).__name__}, but another type in "
+                    "training. Convert it, or it would count as a new category."
+                )
+        return np.array([known.setdefault(label, len(known)) for label in distinct], np.intp)[codes]
+
+    def _distance(self, value: Any, what: str) -> float:
+        if isinstance(value, str | timedelta | np.timedelta64) and self.kind != "number":
+            value = pd.Timedelta(value) / _DAY
+        if isinstance(value, np.timedelta64) or not (isinstance(value, Real) and 0 < float(value) < np.inf):
+            expected = "number" if self.kind == "number" else "time span or number of days"
+            raise ValueError(
+                f"The {what} of column {self.name!r} must be a positive {expected}, not {value!r}."
+            )
+        return float(value)
+
+    def _in_own_units(self, distance: float) -> float | timedelta:
+        return float(distance * self.unit) if self.kind == "number" else timedelta(days=distance * self.unit)
+
+
+def kind_of(values: pd.Series) -> str:
+    found = pd.api.types.infer_dtype(values)
+    for kind, names in _KINDS.items():
+        if found in names:
+            return kind
+    if found in ("string", "boolean", "categorical", "bytes"):
+        return "category"
+    if found == "complex":
+        raise ValueError(f"Complex data not supported, in column {values.name!r}.")
+    types = ", ".join(sorted({type(value).__name__ for value in values}))
+    raise TypeError(
+        f"Column {values.name!r} holds values of type {types}. Each value of this argument must be a string, "
+        "a number or a datetime, with one kind in each column."
+    )
+
+
+def _plain(name: Hashable, kind: str, values: pd.Series) -> tuple[Array, bool]:
+    """Floats, or NumPy times in UTC; and whether they had a time zone."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        values = values.astype(values.dtype.categories.dtype)
+    found = kind_of(values)
+    if found != kind and not (found == "category" and kind == "datetime"):
+        raise ValueError(f"Column {name!r} held a {kind} in each training row, but holds a {found} here.")
+    if kind == "number":
+        numbers = values.to_numpy(float)
+        if count := np.count_nonzero(np.isinf(numbers)):
+            raise ValueError(f"Column {name!r} contains infinity in {count} rows. Drop those rows.")
+        return numbers, False
+    if kind == "duration":
+        return pd.to_timedelta(values).to_numpy(), False
+    if isinstance(values.dtype, pd.PeriodDtype):
+        values = values.dt.to_timestamp()
+    try:
+        times = pd.to_datetime(values, format="ISO8601")
+    except ValueError as error:
+        raise ValueError(
+            f"Column {name!r} needs datetimes of one time zone, or text like 2020-01-31."
+        ) from error
+    zoned = times.dt.tz is not None
+    return (times.dt.tz_convert(None) if zoned else times).to_numpy(), zoned

@@ -1,0 +1,166 @@
+"""Bayesian decompositions of readings at real-valued coordinates."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayestensor.entry import fitting, forms
+from bayestensor.entry.inference.ascent import Settings
+from bayestensor.entry.problem import Problem
+from bayestensor.entry.selection import ordering
+from bayestensor.estimators.tables.base import FunctionalModel
+from bayestensor.estimators.tables.frames import position_of
+from bayestensor.foundations.typing import Seed
+
+
+class FunctionalTucker(FunctionalModel):
+    """Readings as a small core combined with a few latent functions of each column.
+
+    Each latent function is a Gaussian process with its own length scale. This form suits up to about five
+    columns (Fang et al., "Functional Bayesian Tucker Decomposition for Continuous-indexed Tensor
+    Data", 2024).
+
+    Parameters
+    ----------
+    ranks : "auto", int, or one int for each column
+        How many latent functions a column has.
+    kernels : "auto", a kernel, or {column: kernel}
+        From `bayestensor.kernels`. What is left open is learned.
+    noise_by : column, optional
+        A column of `X` along which the noise level varies.
+    keep_outliers : bool
+        Whether to fit even gross errors: readings far from all that are near them.
+    max_rank : int, optional
+        A cap on automatic ranks, which warns when it binds.
+    tol : float
+        The fit has converged when a sweep raises the ELBO by less than this per row.
+    max_iter : int
+        The most sweeps at any one set of ranks.
+    random_state : int or Generator, optional
+        Seeds the start of new components, and `sample`. Without it a fit is still repeatable.
+    progress : "auto" or bool
+        "auto" shows a line for long fits, in terminals and notebooks.
+
+    Attributes
+    ----------
+    ranks_ : tuple of int
+    kernels_ : dict
+        Each column's kernel in the column's own units, with length scales in the order of `factor`.
+    noise_std_ : float
+        The noise level that held-out rows bear out; where it varies, its root mean square over the rows.
+    elbo_, elbo_history_ : float, array
+        The evidence lower bound, and its value after each of the final sweeps over all rows.
+    n_parameters_, n_observations_, n_iter_ : int
+    n_outliers_ : int
+        How many distinct readings were left out as gross errors.
+    converged_ : bool
+    sites_, domains_ : dict
+        Each column's distinct training values; and its lowest and highest, or its categories.
+    zoned_ : dict
+        Whether each column had a time zone; its sites and domain are then in UTC.
+    target_name_ : str or None
+
+    Examples
+    --------
+    >>> import bayestensor as bt
+    >>> X, y, clean = bt.datasets.paper_surface(random_state=0)
+    >>> model = bt.FunctionalTucker(random_state=0).fit(X, y)
+    >>> model.ranks_
+    (1, 1)
+    >>> mean, std = model.predict(X, return_std=True)
+    """
+
+    _form_type = forms.Tucker
+
+    def _n_ranks(self, n_columns: int) -> int:
+        return n_columns
+
+
+class FunctionalCP(FunctionalModel):
+    """Readings as a sum of products, each with one latent function of every column.
+
+    The easiest form to read. Parameters and attributes are those of `FunctionalTucker`, except that there is
+    one rank, the number of products, so that `ranks_` has one element.
+    """
+
+    _form_type = forms.CP
+
+    def _n_ranks(self, n_columns: int) -> int:
+        return 1
+
+
+class FunctionalTensorTrain(FunctionalModel):
+    """Readings as a product of small matrices of latent functions, one matrix for each column.
+
+    The form for many columns. Parameters and attributes are those of `FunctionalTucker`, except as follows.
+
+    Parameters
+    ----------
+    ranks : "auto", int, or one int for each bond between neighbours in the chain
+    order : "auto", "given", the columns in chain order, or None
+        None means "auto" when `ranks` is, and otherwise "given".
+
+    Attributes
+    ----------
+    order_ : tuple of int
+        The column numbers in chain order.
+    """
+
+    _form_type = forms.TensorTrain
+
+    def __init__(
+        self,
+        ranks: Any = "auto",
+        *,
+        order: Any = None,
+        kernels: Any = "auto",
+        noise_by: Hashable = None,
+        keep_outliers: bool = False,
+        max_rank: int | None = None,
+        tol: float = 2e-3,
+        max_iter: int = 200,
+        random_state: Seed = None,
+        progress: bool | str = "auto",
+    ) -> None:
+        super().__init__(
+            ranks,
+            kernels=kernels,
+            noise_by=noise_by,
+            keep_outliers=keep_outliers,
+            max_rank=max_rank,
+            tol=tol,
+            max_iter=max_iter,
+            random_state=random_state,
+            progress=progress,
+        )
+        self.order = order
+
+    def _n_ranks(self, n_columns: int) -> int:
+        return n_columns - 1
+
+    def _checked_form(self, names: list[Hashable]) -> forms.Form:
+        form = super()._checked_form(names)
+        assert isinstance(form, forms.TensorTrain)
+        if self.order is None or (isinstance(self.order, str) and self.order in ("auto", "given")):
+            return form
+        listed = np.iterable(self.order) and not isinstance(self.order, str)
+        order = tuple(position_of(column, names, "order") for column in self.order) if listed else ()
+        if sorted(order) != list(range(len(names))):
+            raise ValueError(f"order must be 'auto', 'given', or each of {names} once, not {self.order!r}.")
+        return replace(form, order=order)
+
+    def _choose(
+        self, problem: Problem, form: forms.Form, automatic: bool, settings: Settings
+    ) -> fitting.Chosen:
+        searches = automatic if self.order is None else isinstance(self.order, str) and self.order == "auto"
+        chosen = (ordering.choose_with_order if searches else fitting.choose)(
+            problem, form, automatic, settings
+        )
+        order = min(chosen.fit.form.order, chosen.fit.form.order[::-1]) if searches else form.order
+        return chosen._replace(fit=ordering.facing(chosen.fit, order))
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        self.order_ = tuple(state["order"])
