@@ -15,7 +15,7 @@ import pandas as pd
 
 from bayestensor.cli import main
 from bayestensor.datasets import random_train
-from bayestensor.files.tables import read_table
+from bayestensor.files.tables.read import read_table
 from benchmarks.harness import Rows, data_path, table, timed, with_peak_memory
 
 

@@ -7,7 +7,8 @@ import xarray as xr
 
 import bayestensor as bt
 from bayestensor.cli import reconstruct
-from bayestensor.files import arrays, stored
+from bayestensor.files.arrays import read as arrays
+from bayestensor.files.arrays import stored
 
 
 def test_decompose_gives_the_librarys_model(run, cube):

@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 
 import bayestensor as bt
-from bayestensor.files import partitions
+from bayestensor.files.tables import partitions
 
 FIT = "fit air.csv --target PM25 --modes heat,date,station --ranks 2 -o air.bt"
 MODES = ["heat", "date", "station"]

@@ -5,9 +5,10 @@ import scipy.io
 import xarray as xr
 import zarr
 
-from bayestensor.files import arrays, stored
-from bayestensor.files.array_output import write_arrays
-from bayestensor.files.arrays import read_array
+from bayestensor.files.arrays import read as arrays
+from bayestensor.files.arrays import stored
+from bayestensor.files.arrays.read import read_array
+from bayestensor.files.arrays.write import write_arrays
 from bayestensor.files.formats import FileError
 
 CUBE = np.random.default_rng(0).normal(size=(4, 5, 6))

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bayestensor.files.formats import FileError
-from bayestensor.files.reading import Reading, TableOptions
-from bayestensor.files.tables import read_like, read_table
+from bayestensor.files.tables.read import read_like, read_table
+from bayestensor.files.tables.reading import Reading, TableOptions
 
 RNG = np.random.default_rng(0)
 CLEAN = pd.DataFrame(

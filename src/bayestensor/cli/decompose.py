@@ -13,7 +13,7 @@ from bayestensor.estimators.arrays.tensor_train import BayesianTensorTrain
 from bayestensor.estimators.assessment import Assessment
 from bayestensor.estimators.description import is_array_model
 from bayestensor.estimators.loading import load
-from bayestensor.files.arrays import read_array
+from bayestensor.files.arrays.read import read_array
 from bayestensor.foundations.train import Train
 
 

@@ -22,11 +22,11 @@ from bayestensor.cli.fitting import (
 from bayestensor.cli.outputs import check_fit_outputs
 from bayestensor.cli.printing import Outcome
 from bayestensor.estimators.assessment import SAMPLE_SIZE, measurements
-from bayestensor.files.cells import folded
-from bayestensor.files.partitions import parts_to_stream, stream_table
-from bayestensor.files.reading import Column, TableOptions
-from bayestensor.files.rows import Rows
-from bayestensor.files.tables import Table, read_table
+from bayestensor.files.tables.cells import folded
+from bayestensor.files.tables.partitions import parts_to_stream, stream_table
+from bayestensor.files.tables.read import Table, read_table
+from bayestensor.files.tables.reading import Column, TableOptions
+from bayestensor.files.tables.rows import Rows
 from bayestensor.foundations.kernels import Categorical, Kernel, Matern, Periodic
 
 _FORMS = {"tucker": "FunctionalTucker", "cp": "FunctionalCP", "train": "FunctionalTensorTrain"}

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from bayestensor.files import formats
-from bayestensor.files.array_output import check_array_output
+from bayestensor.files.arrays.write import check_array_output
 from bayestensor.files.formats import suffix
 from bayestensor.foundations.atomic import check_writable
 

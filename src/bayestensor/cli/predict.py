@@ -17,11 +17,11 @@ from bayestensor.estimators.description import quantity_of
 from bayestensor.estimators.loading import load
 from bayestensor.estimators.progress import progress_line
 from bayestensor.files import formats
-from bayestensor.files.array_output import write_arrays
-from bayestensor.files.partitions import parts_to_stream
-from bayestensor.files.reading import Reading, TableOptions
-from bayestensor.files.table_output import TABLE_OUTPUTS, input_columns, write_csv, write_table
-from bayestensor.files.tables import Table, interpret_like, read_like
+from bayestensor.files.arrays.write import write_arrays
+from bayestensor.files.tables.partitions import parts_to_stream
+from bayestensor.files.tables.read import Table, interpret_like, read_like
+from bayestensor.files.tables.reading import Reading, TableOptions
+from bayestensor.files.tables.write import TABLE_OUTPUTS, input_columns, write_csv, write_table
 from bayestensor.foundations.typing import Array
 
 _GRID_OUTPUTS = tuple(suffix for suffix in formats.ARRAYS if suffix != ".npy")

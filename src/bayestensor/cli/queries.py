@@ -11,10 +11,10 @@ import pyarrow as pa
 
 from bayestensor.cli.options import names
 from bayestensor.estimators.description import Mode, evenly_spaced, is_array_model, modes_of, quantity_of
-from bayestensor.files.cells import Cells, folded
-from bayestensor.files.labels import match_known
-from bayestensor.files.reading import Column, Kind, Reading, TableOptions
-from bayestensor.files.tables import interpret_like
+from bayestensor.files.tables.cells import Cells, folded
+from bayestensor.files.tables.read import interpret_like
+from bayestensor.files.tables.reading import Column, Kind, Reading, TableOptions
+from bayestensor.files.tables.values.labels import match_known
 from bayestensor.foundations.typing import Array
 
 _GRID_POINTS = 50

@@ -14,8 +14,8 @@ from bayestensor.estimators.description import is_array_model
 from bayestensor.estimators.loading import load
 from bayestensor.estimators.progress import progress_line
 from bayestensor.files import formats
-from bayestensor.files.array_output import write_arrays
-from bayestensor.files.stored import BLOCK_BYTES
+from bayestensor.files.arrays.stored import BLOCK_BYTES
+from bayestensor.files.arrays.write import write_arrays
 
 
 def run(model_file: Path, output: Path, include_noise: bool, std_output: Path | None = None) -> Outcome:

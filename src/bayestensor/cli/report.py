@@ -9,9 +9,9 @@ from bayestensor.cli.printing import Outcome
 from bayestensor.cli.queries import as_queries, reading_of
 from bayestensor.estimators.description import is_array_model, quantity_of
 from bayestensor.estimators.loading import load
-from bayestensor.files.arrays import read_array
-from bayestensor.files.reading import TableOptions
-from bayestensor.files.tables import read_like
+from bayestensor.files.arrays.read import read_array
+from bayestensor.files.tables.read import read_like
+from bayestensor.files.tables.reading import TableOptions
 
 
 def run(

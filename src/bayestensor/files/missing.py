@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayestensor.files.cells import folded
 from bayestensor.files.formats import FileError
+from bayestensor.files.tables.cells import folded
 from bayestensor.foundations.typing import Array
 
 # "NA" and "None" are names too, so among labels only the first group is missing.

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from bayestensor.files import formats
+from bayestensor.files.arrays.stored import Axis, StoredArray, describing
 from bayestensor.files.formats import FileError, reading_as, suffix
-from bayestensor.files.stored import Axis, StoredArray, describing
 from bayestensor.foundations.typing import Array
 
 _MOST_COMPRESSION = 1e5
@@ -89,7 +89,7 @@ def _read_npz(path: Path, name: str, key: Any) -> Array:
 
 
 def _mat(path: Path) -> list[StoredArray]:
-    from bayestensor.files import matlab
+    from bayestensor.files.arrays import matlab
 
     return _hdf5(path) if matlab.is_hdf5_based(path) else matlab.matlab_arrays(path)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.io
 
-from bayestensor.files.stored import Axis, StoredArray
+from bayestensor.files.arrays.stored import Axis, StoredArray
 from bayestensor.foundations.typing import Array
 
 

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayestensor.files import dates, numbers
-from bayestensor.files.cells import Cells, as_text, flags, folded, is_text
 from bayestensor.files.formats import FileError
-from bayestensor.files.labels import parse_labels
 from bayestensor.files.missing import NO_LABEL, NO_VALUE, Codes
-from bayestensor.files.reading import Column, Kind, TableOptions
+from bayestensor.files.tables.cells import Cells, as_text, flags, folded, is_text
+from bayestensor.files.tables.reading import Column, Kind, TableOptions
+from bayestensor.files.tables.values import dates, numbers
+from bayestensor.files.tables.values.labels import parse_labels
 from bayestensor.foundations.typing import Array
 
 _REPEATS_SAMPLE = 10_000

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayestensor.files.cells import flags
+from bayestensor.files.tables.cells import flags
 from bayestensor.foundations.typing import Array
 
 SAMPLE_ROWS = 1000

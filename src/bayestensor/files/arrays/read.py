@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from bayestensor.files.containers import list_arrays
+from bayestensor.files.arrays.containers import list_arrays
+from bayestensor.files.arrays.stored import STREAM_BYTES, StoredArray, with_neighbours_as_axes
 from bayestensor.files.formats import FileError, listing, reading_as
 from bayestensor.files.missing import SURVEY_SIZE, Codes, refuse_suspect_code, survey
-from bayestensor.files.stored import STREAM_BYTES, StoredArray, with_neighbours_as_axes
 from bayestensor.foundations.memory import require_memory
 from bayestensor.foundations.typing import Array
 

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from bayestensor.files.cells import folded
 from bayestensor.files.formats import FileError
+from bayestensor.files.tables.cells import folded
 
 _FEW_LABELS = 20
 

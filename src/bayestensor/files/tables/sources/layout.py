@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from bayestensor.files.cells import find_header
+from bayestensor.files.tables.cells import find_header
 
 _DELIMITERS = "\t;|, "
 _ROWS_COMPARED = 100

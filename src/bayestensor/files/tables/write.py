@@ -13,10 +13,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from bayestensor.files import formats, numbers
-from bayestensor.files.cells import Cells, as_text, flags, is_blank, is_text
+from bayestensor.files import formats
 from bayestensor.files.formats import FileError, suffix
-from bayestensor.files.tables import Table
+from bayestensor.files.tables.cells import Cells, as_text, flags, is_blank, is_text
+from bayestensor.files.tables.read import Table
+from bayestensor.files.tables.values import numbers
 from bayestensor.foundations.atomic import atomic_path
 
 TABLE_OUTPUTS = (".csv", ".tsv", ".xlsx", *formats.PARQUET)

@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 
 from bayestensor.files import formats
-from bayestensor.files.cells import Cells, folded, is_blank
-from bayestensor.files.columns import Ambiguous, ColumnReader
-from bayestensor.files.delimited import read_delimited
 from bayestensor.files.formats import FileError, suffix
-from bayestensor.files.labels import refuse_doubtful_labels
 from bayestensor.files.missing import Codes, refuse_suspect_code, survey
-from bayestensor.files.parquet import is_parquet, read_parquet
-from bayestensor.files.reading import Column, Reading, TableOptions
+from bayestensor.files.tables.cells import Cells, folded, is_blank
+from bayestensor.files.tables.reading import Column, Reading, TableOptions
+from bayestensor.files.tables.sources.delimited import read_delimited
+from bayestensor.files.tables.sources.parquet import is_parquet, read_parquet
+from bayestensor.files.tables.values.columns import Ambiguous, ColumnReader
+from bayestensor.files.tables.values.labels import refuse_doubtful_labels
 
 _SUMMARY_WORD = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|mean|average):?")
 
@@ -153,7 +153,7 @@ def read_cells(
     if is_parquet(path):
         return read_parquet(path)
     if suffix(path) in formats.WORKBOOKS:
-        from bayestensor.files.workbook import read_workbook
+        from bayestensor.files.tables.sources.workbook import read_workbook
 
         return read_workbook(path, wanted, options.sheet).without_empty_rows()
     return read_delimited(path, wanted, options, quantities).without_empty_rows()

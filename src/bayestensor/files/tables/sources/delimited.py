@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from bayestensor.files.cells import HEAD_ROWS, Cells, folded, is_text
 from bayestensor.files.formats import FileError
-from bayestensor.files.layout import Layout, filled_length, find_layout, single_spaced
 from bayestensor.files.missing import NO_VALUE
-from bayestensor.files.numbers import decimal_marks, parse_numbers
-from bayestensor.files.reading import TableOptions
+from bayestensor.files.tables.cells import HEAD_ROWS, Cells, folded, is_text
+from bayestensor.files.tables.reading import TableOptions
+from bayestensor.files.tables.sources.layout import Layout, filled_length, find_layout, single_spaced
+from bayestensor.files.tables.values.numbers import decimal_marks, parse_numbers
 from bayestensor.foundations.typing import Array
 
 _HEAD_CHARACTERS = 1 << 18

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 from python_calamine import CalamineWorkbook
 
-from bayestensor.files.cells import HEAD_ROWS, Cells, find_header, folded
 from bayestensor.files.formats import FileError, listing, reading_as
+from bayestensor.files.tables.cells import HEAD_ROWS, Cells, find_header, folded
 
 
 def read_workbook(path: Path, wanted: Collection[str], sheet: str | None) -> Cells:

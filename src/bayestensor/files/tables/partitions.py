@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from bayestensor.files.cells import Cells
 from bayestensor.files.formats import reading_as
 from bayestensor.files.missing import survey
-from bayestensor.files.parquet import cells_of, is_parquet, open_parquet
-from bayestensor.files.reading import Column, Reading, TableOptions
-from bayestensor.files.rows import Rows
-from bayestensor.files.tables import Table, check_codes, interpret_like, settle_table, table_files
+from bayestensor.files.tables.cells import Cells
+from bayestensor.files.tables.read import Table, check_codes, interpret_like, settle_table, table_files
+from bayestensor.files.tables.reading import Column, Reading, TableOptions
+from bayestensor.files.tables.rows import Rows
+from bayestensor.files.tables.sources.parquet import cells_of, is_parquet, open_parquet
 
 STREAM_ROWS = 5_000_000
 PART_ROWS = 500_000

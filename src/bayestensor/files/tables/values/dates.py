@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayestensor.files.cells import flags
+from bayestensor.files.tables.cells import flags
 from bayestensor.foundations.typing import Array
 
 MOMENT = "datetime64[us]"

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.dataset
 
-from bayestensor.files.cells import Cells
 from bayestensor.files.formats import PARQUET, FileError, reading_as, suffix
+from bayestensor.files.tables.cells import Cells
 
 
 def is_parquet(path: Path) -> bool:

@@ -1,0 +1,1 @@
+"""Arrays on disk: `read` one, or `write` some."""

@@ -1,0 +1,1 @@
+"""Tables on disk: `sources` give cells, `values` give them meaning, and `read` joins the two."""

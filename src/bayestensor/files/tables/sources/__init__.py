@@ -1,0 +1,1 @@
+"""From each format of table to its cells."""
