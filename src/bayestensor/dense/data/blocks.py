@@ -60,6 +60,11 @@ def unfoldings(
         yield (tile[cut:], tile[:cut], matrix.T) if flipped else (tile[:cut], tile[cut:], matrix)
 
 
+def is_dask(array: Any) -> bool:
+    """Every xarray has the method, and answers None unless Dask holds its cells."""
+    return hasattr(array, "__dask_graph__") and array.__dask_graph__() is not None
+
+
 def loaded(block: Any) -> Array:
     """A block that was read, as a plain array with NaN in any masked cell."""
     return np.ma.filled(block.astype(np.float64), np.nan) if np.ma.is_masked(block) else np.asarray(block)

@@ -27,6 +27,8 @@ class DaskSource(Source):
 
     def __init__(self, array: da.Array) -> None:
         super().__init__(array)
+        # Filtering leaves chunks with no cells.
+        array = array.rechunk(tuple(tuple(filter(None, sizes)) for sizes in array.chunks))
         if np.prod(array.chunksize) < _LEAST_BLOCK_CELLS:
             merged = next(slabs(self.shape, 4 * _LEAST_BLOCK_CELLS, [int(size) for size in array.chunksize]))
             array = array.rechunk([part.stop for part in merged])

@@ -131,7 +131,7 @@ def open_source(array: Any) -> Source:
         return MappedSource(array)
     if isinstance(array, np.ndarray):
         return Source(np.asarray(array))
-    if hasattr(array, "__dask_graph__"):
+    if blocks.is_dask(array):
         from bayestensor.dense.data.dask_source import DaskSource
 
         return DaskSource(array)

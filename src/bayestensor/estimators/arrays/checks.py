@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bayestensor.dense.data.blocks import namespace, to_host
+from bayestensor.dense.data.blocks import is_dask, namespace, to_host
 from bayestensor.dense.selection.search import Ranks
 from bayestensor.dense.train.shapes import require_room
 from bayestensor.foundations.orders import Order
@@ -47,7 +47,7 @@ def loaded(array: Any) -> Array:
     """Any kind of array as NumPy's. A mask survives, which `np.asarray` on Dask or NetCDF data would drop."""
     if isinstance(array, np.ndarray | Train):
         return np.asanyarray(array)
-    if hasattr(array, "__dask_graph__"):
+    if is_dask(array):
         return np.asanyarray(array.compute())
     return to_host(array) if hasattr(array, "__dlpack__") else np.asanyarray(array[...])
 
@@ -161,8 +161,12 @@ def check_count(name: str, value: Any) -> None:
 
 def checked_cells(indices: Any, shape: Sequence[int], dims: tuple[Any, ...]) -> Array:
     """`(n, M)` positions. Negative ones count from the end, and a table's columns may name the dimensions."""
-    if dims and set(dims) <= set(getattr(indices, "columns", ())):
-        indices = indices[list(dims)]
+    if dims and not isinstance(indices, np.ndarray):
+        import narwhals.stable.v2 as nw
+
+        table = nw.from_native(indices, pass_through=True, eager_only=True)
+        if isinstance(table, nw.DataFrame) and set(dims) <= set(table.columns):
+            indices = np.column_stack([table.get_column(dim).to_numpy() for dim in dims])
     cells = np.asarray(indices)
     if cells.ndim != 2 or cells.shape[1] != len(shape):
         raise ValueError(

@@ -1,5 +1,6 @@
 """The names, coordinates and attributes of an xarray, taken off on the way in and put back on the way out."""
 
+import contextlib
 import datetime
 import sys
 from collections.abc import Hashable, Mapping
@@ -162,7 +163,8 @@ def _bare(dim: Hashable) -> Labels:
 def _coordinate_state(coord: "xr.Variable") -> dict[str, Any]:
     values, state = coord.to_numpy(), {"dims": coord.dims, "attrs": _plain(coord.attrs)}
     if zone := getattr(coord.dtype, "tz", None):
-        return {**state, "values": coord.to_index().tz_convert(None).to_numpy(), "zone": str(zone)}
+        times = coord.to_index()
+        return {**state, "values": times.tz_convert(None).to_numpy(), "zone": _zone_name(zone, times)}
     if values.dtype == object and hasattr(first := values.flat[0], "calendar"):
         import cftime
 
@@ -173,6 +175,18 @@ def _coordinate_state(coord: "xr.Variable") -> dict[str, Any]:
             "time": (units, first.calendar),
         }
     return {**state, "values": _plain(values)}
+
+
+def _zone_name(zone: datetime.tzinfo, times: Any) -> str:
+    """Its name in the IANA database, or its offset. A zone that has neither becomes UTC."""
+    import pyarrow as pa
+
+    offset = times[0].isoformat()[-6:]
+    with contextlib.suppress(LookupError, TypeError, ValueError):
+        name = offset if zone.utcoffset(None) else pa.array(times[:1]).type.tz
+        if times.tz_convert(name).tz_localize(None).equals(times.tz_localize(None)):
+            return name
+    return "UTC"
 
 
 def _restored_coordinate(

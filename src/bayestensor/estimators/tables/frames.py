@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
@@ -32,7 +33,28 @@ class Training(NamedTuple):
     n_rows: int
 
 
+def in_pandas(data: Any) -> Any:
+    """A table or column of Polars, Arrow or the like in pandas, with its names and types. Others stay."""
+    if isinstance(data, np.ndarray):
+        return pd.DataFrame(data) if data.dtype.names else data
+    if isinstance(data, pd.DataFrame | pd.Series):
+        return data
+    wrapped = nw.from_native(data, pass_through=True, allow_series=True)
+    if isinstance(wrapped, nw.Series):
+        return wrapped.to_pandas().rename(wrapped.name or None)
+    if isinstance(wrapped, nw.LazyFrame):
+        wrapped = wrapped.collect()
+    elif wrapped is data and hasattr(data, "__arrow_c_stream__"):
+        wrapped = nw.from_arrow(data, backend="pyarrow")
+    if not isinstance(wrapped, nw.DataFrame):
+        return data
+    from bayestensor.foundations.parquet import without_row_numbers
+
+    return without_row_numbers(wrapped.to_arrow()).to_pandas(ignore_metadata=True, date_as_object=False)
+
+
 def as_frame(X: Any) -> pd.DataFrame:
+    X = in_pandas(X)
     if isinstance(X, Mapping) and not issparse(X):
         X = pd.DataFrame(X)
     if isinstance(X, pd.DataFrame):
@@ -53,12 +75,12 @@ def as_frame(X: Any) -> pd.DataFrame:
 
 def split_off_named(X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
     """Take the target and the weights out of `X`, where they are given as names of its columns."""
-    parts, taken = [], []
+    X, parts, taken = pd.DataFrame(X) if isinstance(X, dict) else in_pandas(X), [], []
     for option, value in (("y", y), ("sample_weight", sample_weight)):
         if isinstance(value, str):
             position_of(value, list(getattr(X, "columns", [])), option)
             taken.append(value)
-        parts.append(X[value] if isinstance(value, str) else value)
+        parts.append(X[value] if isinstance(value, str) else in_pandas(value))
     return (X.drop(columns=taken) if taken else X), parts[0], parts[1]
 
 
@@ -87,6 +109,7 @@ def require_complete(frame: pd.DataFrame) -> None:
 
 
 def checked_target(y: Any, n_rows: int) -> Array:
+    y = in_pandas(y)
     name = f"y ({y.name!r})" if isinstance(getattr(y, "name", None), str) else "y"
     if isinstance(y, np.ma.MaskedArray):
         y = np.ma.filled(y.astype(float), np.nan)

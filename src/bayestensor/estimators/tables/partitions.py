@@ -3,12 +3,14 @@
 import os
 from collections.abc import Callable, Hashable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayestensor.estimators.tables import frames as tables
+from bayestensor.foundations.parquet import dataset_options, parquet_files
 from bayestensor.foundations.typing import Array
 
 try:
@@ -68,7 +70,16 @@ def _checked(part: pd.DataFrame, y: str, sample_weight: str | None) -> tables.Ch
 
 
 def _opened(X: Any) -> Any:
-    return dd.read_parquet(X) if isinstance(X, str | os.PathLike) else X
+    if not isinstance(X, str | os.PathLike):
+        return X
+    if "://" in str(X):
+        return dd.read_parquet(X)
+    files = parquet_files(Path(X))
+    if not files:
+        raise FileNotFoundError(f"There is no Parquet file at {X}.")
+    options = dataset_options(Path(X), files)
+    partitioning = {"flavor": "hive", "schema": options["partitioning"]}
+    return dd.read_parquet(list(map(str, files)), dataset={**options, "partitioning": partitioning})
 
 
 def _answered(
