@@ -171,5 +171,7 @@ def _varying(noise: Noise, mode: int, prior: Prior) -> Noise:
         prior, variance=np.array([0.25]), lengthscale=prior.lengthscale[:1] / 10, learns_lengthscale=True
     )
     zeros = np.zeros((len(prior.coordinates), 1))
-    profile = factors.start(prior.moved(np.zeros((2, 1))), zeros, zeros).updated(Sites(zeros + 1, zeros))
+    profile = factors.start(prior.moved(np.zeros((len(prior.hyperparameters), 1))), zeros, zeros).updated(
+        Sites(zeros + 1, zeros)
+    )
     return replace(noise, mode=mode, profile=profile)

@@ -1,16 +1,14 @@
 """One mode's posterior, and its update: the exact answer to its sites, under hyperparameters that climb."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from bayestensor.entry.priors import Prior
 from bayestensor.foundations import packed
-from bayestensor.foundations.smoother import Sites, Smoothed
+from bayestensor.foundations.smoother import Sites
 from bayestensor.foundations.typing import Array
 
-# The largest change of a log variance and of a log length scale in one step.
-_TRUST = np.array([[2.0], [0.8]])
 _FULL_PACE = 0.8
 
 
@@ -27,7 +25,7 @@ class Factor:
     freedom: Array
     """(R,) how many degrees of freedom the data determine in each component."""
     step: Array
-    """(2, R) the change of log variances and log length scales to try next."""
+    """(H, R) the change of the prior's log hyperparameters to try next."""
     pace: Array
     """(R,) each component's share of its scoring step, lowered when it overshoots."""
 
@@ -44,9 +42,7 @@ class Factor:
 
     def of_components(self, keep: Array) -> "Factor":
         """Only these components, in this order. If any are left out, it is only a start."""
-        prior = replace(
-            self.prior, variance=self.prior.variance[keep], lengthscale=self.prior.lengthscale[keep]
-        )
+        prior = self.prior.of_components(keep)
         sites = Sites(packed.select(self.sites.precision, keep), self.sites.shift.take(keep, axis=1))
         divergence = self.divergence if len(keep) == self.mean.shape[1] else np.inf
         moments = self.mean.take(keep, axis=1), packed.select(self.second, keep)
@@ -64,7 +60,7 @@ class Factor:
             prior, pace = self.prior, pace / 2
             smoothed = prior.posterior(sites)
         divergence = expected_log_sites(sites, smoothed.mean, smoothed.second) - smoothed.log_normaliser
-        step = _scoring_step(prior, sites, smoothed)
+        step = prior.scoring_step(sites, smoothed)
         # Steps that swing back and forth would amplify rounding errors, and with them the order of sums.
         swings = (pace * step * self.step < -0.3 * self.step**2).any(axis=0)
         pace = np.where(swings, 0.5 * pace, np.minimum(1.1 * pace, _FULL_PACE))
@@ -82,7 +78,7 @@ def start(prior: Prior, mean: Array, second: Array) -> Factor:
         second,
         np.inf,
         np.zeros(width),
-        np.zeros((2, width)),
+        np.zeros((len(prior.hyperparameters), width)),
         np.full(width, _FULL_PACE),
     )
 
@@ -92,30 +88,3 @@ def expected_log_sites(sites: Sites, mean: Array, second: Array) -> float:
     on_diagonal = packed.positions(mean.shape[1]).diagonal()
     traces = np.einsum("sp,sp->p", sites.precision, second)
     return float(np.vdot(sites.shift, mean) - traces.sum() + 0.5 * traces[on_diagonal].sum())
-
-
-def _scoring_step(prior: Prior, sites: Sites, smoothed: Smoothed) -> Array:
-    """Fisher scoring for each component: its exact gradient, over the information at evenly spaced sites."""
-    nudge = 0.01
-    shares, counts = prior.spectrum(prior.lengthscale)
-    slopes = np.log(prior.spectrum(prior.lengthscale * np.exp(nudge))[0] / shares) / nudge
-    slopes *= prior.learns_lengthscale
-    strength = shares * prior.variance * packed.diagonal(sites.precision.sum(axis=0))
-    determined = strength / (1 + strength)
-    # Components that mimic each other are less determined than their own precisions suggest.
-    shortfall = np.clip(smoothed.freedom / (counts @ determined + 1e-300), 1e-3, 2.0)
-    weights = 0.5 * shortfall * counts[:, None] * determined**2
-    ridge = 0.2 * np.minimum(np.abs(smoothed.freedom), 1) + 1e-4
-    variance_part, cross, length_part = (weights * slopes ** np.arange(3)[:, None, None]).sum(axis=1)
-    variance_part, length_part = variance_part + ridge, length_part + ridge
-    by_variance, by_length = smoothed.gradient * [[True], [prior.learns_lengthscale]]
-
-    length_step = (variance_part * by_length - cross * by_variance) / (variance_part * length_part - cross**2)
-    shortest, longest = np.log(np.divide.outer(prior.lengthscale_range(), prior.lengthscale))
-    length_step = length_step.clip(np.maximum(shortest, -_TRUST[1]), np.minimum(longest, _TRUST[1]))
-    length_step *= prior.learns_lengthscale
-    variance_step = (by_variance - cross * length_step) / variance_part
-    # Scoring is for the variance itself, not its logarithm: long steps are drawn in.
-    variance_step = np.arcsinh(variance_step)
-    step = np.stack([variance_step, length_step])
-    return step / np.maximum(np.abs(step[0]) / _TRUST[0], 1)

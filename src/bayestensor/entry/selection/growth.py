@@ -55,7 +55,7 @@ def grown(fit: Fit, ranks: tuple[int, ...], rng: np.random.Generator) -> Fit:
         for mode, (factor, mean) in enumerate(zip(fit.factors, _at_unit_size(fit, old), strict=True)):
             is_old = _is_old(old, form, mode)
             second = _certain_of_new(mean, packed.select(factor.second, np.flatnonzero(is_old)), is_old)
-            step = factor.step * [is_old, np.ones_like(is_old)]
+            step = np.vstack([factor.step[0] * is_old, factor.step[1:]])
             fit.factors[mode] = replace(factor, mean=mean, second=second, divergence=np.inf, step=step)
     fit.history = []
     return fit
@@ -94,10 +94,7 @@ def _widened(factor: Factor, old: Form, form: Form, mode: int, rng: np.random.Ge
             passes_on = cell[1] >= old_shape[1] and shape[0] - cell[0] == shape[1] - cell[1]
             mean[:, column] = passes_on * factor.mean[:, 0] + (cell[1] < old_shape[1]) * wave
 
-    variance, lengthscale = np.full(len(is_old), spread), np.full(len(is_old), np.median(prior.lengthscale))
-    variance[is_old], lengthscale[is_old] = prior.variance, prior.lengthscale
-    prior = replace(prior, variance=variance, lengthscale=lengthscale)
-    wide = factors.start(prior, mean, _certain_of_new(mean, factor.second, is_old))
+    wide = factors.start(prior.widened(is_old, spread), mean, _certain_of_new(mean, factor.second, is_old))
     wide.pace[is_old] = factor.pace
     return wide
 
