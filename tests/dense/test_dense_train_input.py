@@ -32,7 +32,7 @@ def test_a_long_train_is_compressed_to_its_noise_ratio():
     freedom = model.n_parameters_ - 29 * 25
     spread = 1e-2 * LONG.norm() * np.sqrt(freedom / LONG.n_parameters)
     assert (model.sample(1, 0)[0] - model.train_).norm() == pytest.approx(spread, rel=0.05)
-    with pytest.raises(ValueError, match=r"30-mode train needs .* predict"):
+    with pytest.raises(ValueError, match=r"30-mode array needs .* predict"):
         model.reconstruct()
 
 

@@ -24,6 +24,7 @@ from bayestensor.foundations import cores as algebra
 from bayestensor.foundations import packed
 from bayestensor.foundations.cores import Cores
 from bayestensor.foundations.distributions import LOG_TWO_PI
+from bayestensor.foundations.momentum import accelerated
 from bayestensor.foundations.smoother import Sites
 from bayestensor.foundations.typing import Array
 
@@ -133,36 +134,26 @@ def started(entries: GridEntries, cores: Cores, noise: GridNoise) -> GridFit:
 def converge(fit: GridFit, tol: float, max_sweeps: int, report: Callable[[str], None]) -> bool:
     """Sweep until the ELBO rises by less than `tol` per parameter; False if `max_sweeps` came first.
 
-    Gaps couple the cores, and plain sweeps then creep. From the third on they carry Nesterov's momentum,
-    which starts afresh when it overshoots.
+    Gaps couple the cores, and plain sweeps then creep, so that these carry momentum.
     """
     enough = tol * sum(factor.mean.size for factor in fit.factors)
-    steps: list[Array] = []
-    streak = 0
+    sweeps = accelerated(
+        fit, _swept, lambda fit: [factor.mean for factor in fit.factors], lambda fit: fit.elbo
+    )
     while len(fit.history) < 2 or fit.history[-1] - fit.history[-2] > enough:
         if len(fit.history) >= max_sweeps:
             return False
         report(f"ranks {fit.form.ranks} on the observed cells, sweep {len(fit.history) + 1}")
-        means = [factor.mean for factor in fit.factors]
-        if streak < 2:
-            sweep(fit)
-        elif not _sweep_ahead(fit, [step * (streak - 1) / (streak + 2) for step in steps]):
-            sweep(fit)
-            streak = 1
-        steps = [factor.mean - mean for factor, mean in zip(fit.factors, means, strict=True)]
-        streak += 1
+        vars(fit).update(vars(next(sweeps)))
     return True
 
 
-def _sweep_ahead(fit: GridFit, steps: list[Array]) -> bool:
-    """Sweep from means moved by `steps`. False, with the fit as it was, unless the ELBO rises."""
-    ahead = fit.copy()
-    ahead.factors = [factor.shifted(step) for factor, step in zip(fit.factors, steps, strict=True)]
-    sweep(ahead)
-    if not ahead.elbo > fit.elbo:
-        return False
-    fit.factors, fit.core, fit.noise, fit.history = ahead.factors, ahead.core, ahead.noise, ahead.history
-    return True
+def _swept(fit: GridFit, steps: list[Array] | None) -> GridFit:
+    if steps is not None:
+        fit = fit.copy()
+        fit.factors = [factor.shifted(step) for factor, step in zip(fit.factors, steps, strict=True)]
+    sweep(fit)
+    return fit
 
 
 def sweep_at_precision(fit: GridFit, precision: float) -> None:

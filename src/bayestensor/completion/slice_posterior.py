@@ -10,6 +10,7 @@ import numpy as np
 from bayestensor.completion.grid import GridFit, mean_cores
 from bayestensor.completion.grid_doubt import slice_errors
 from bayestensor.completion.slices import squared_core
+from bayestensor.dense.train.posterior import Posterior
 from bayestensor.entry.forms import TensorTrain
 from bayestensor.foundations import cores as algebra
 from bayestensor.foundations import packed
@@ -17,7 +18,7 @@ from bayestensor.foundations.train import Train, selected_array
 from bayestensor.foundations.typing import Array
 
 
-class SlicePosterior:
+class SlicePosterior(Posterior):
     """Each slice of each core has its own covariance, so the error bars know where data was missing.
 
     The variances of the cells form a train themselves. Its bonds carry two packed matrices: the outer product
@@ -79,9 +80,6 @@ class SlicePosterior:
             name: getattr(self, name)
             for name in ("mean", "noise_std", "roots", "unit", "hidden_std", "unshrunk")
         }
-
-    def average(self, selection: Mapping[int, slice | Array]) -> Array:
-        return selected_array(self.mean, selection)
 
     def cell_std(self, indices: Array) -> Array:
         cells = indices[:, list(self.mean.order)]

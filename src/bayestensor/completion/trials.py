@@ -13,6 +13,7 @@ from bayestensor.completion.data import GappyArray
 from bayestensor.completion.grid_doubt import crowding
 from bayestensor.dense.selection.ranks import Settings
 from bayestensor.dense.train.shapes import feasible_ranks
+from bayestensor.foundations.comparison import Gain, paired_sums
 from bayestensor.foundations.memory import require_memory
 from bayestensor.foundations.orders import Order
 from bayestensor.foundations.train import Train
@@ -47,10 +48,10 @@ class Trial(NamedTuple):
         return self.fit.noise.precision**-0.5
 
     def beats(self, other: "Trial", least_variance: float) -> bool:
-        if len(gains := other.held_out_errors - self.held_out_errors):
-            least = _CLEAR_DIFFERENCE * other.held_out_errors.mean() + least_variance
-            if abs(gains.mean()) > max(least, gains.std() / math.sqrt(len(gains))):
-                return bool(gains.mean() > 0)
+        losses = other.held_out_errors + least_variance / _CLEAR_DIFFERENCE
+        gain = Gain.of(paired_sums(losses, losses - other.held_out_errors + self.held_out_errors))
+        if gain.is_clear(_CLEAR_DIFFERENCE):
+            return gain.value > 0
         complexity = sum(factor.divergence for factor in other.fit.factors)
         margin = _NEAR_TIE * complexity if self.train.order != other.train.order else 0.0
         return self.fit.elbo - other.fit.elbo > margin

@@ -12,7 +12,13 @@ def upgraded(content: dict[str, Any]) -> dict[str, Any]:
 
 
 def _array_from_1(content: dict[str, Any]) -> None:
-    """Arrays are saved as they were."""
+    """The noise had one level, and nothing was recorded of the cells."""
+    state = content["state"]
+    posterior = state["posterior"]
+    noise_std = (
+        posterior["traces"]["noise_std"].mean() if state["kind"] == "gibbs" else posterior["noise_std"]
+    )
+    state.update(noise={"std": float(noise_std)}, record={})
 
 
 def _table_from_1(content: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""The scalar posteriors of the tensor train: Gamma for precisions, truncated normal for weights."""
+"""Scalar posteriors: Gamma for precisions, truncated normal for weights."""
 
 import math
 from typing import NamedTuple
@@ -23,6 +23,10 @@ class Gamma(NamedTuple):
     def mean_log(self) -> float:
         return float(digamma(self.shape)) - math.log(self.rate)
 
+    @property
+    def log_normaliser(self) -> float:
+        return math.lgamma(self.shape) - self.shape * math.log(self.rate)
+
     def given(self, count: float, sum_of_squares: float) -> "Gamma":
         """The posterior of a precision, after `count` centred normal values with this sum of squares."""
         return Gamma(self.shape + count / 2, self.rate + sum_of_squares / 2)
@@ -36,6 +40,22 @@ class Gamma(NamedTuple):
             + prior.shape * math.log(self.rate / prior.rate)
             + self.shape * (prior.rate / self.rate - 1)
         )
+
+
+def noise_update(
+    count: float, squares: float, prior: Gamma, known_variance: float | None = None
+) -> tuple[float, float]:
+    """After `count` residuals with this expected sum of squares: 1/⟨τ⟩, and the noise's part of the ELBO.
+
+    That part is the expected log-likelihood less the divergence of τ, which at the optimum is the ratio of
+    the two Gamma normalisers.
+    """
+    if known_variance is not None:
+        return known_variance, -(
+            count * (LOG_TWO_PI + math.log(known_variance)) + squares / known_variance
+        ) / 2
+    posterior = prior.given(count, squares)
+    return 1 / posterior.mean, posterior.log_normaliser - prior.log_normaliser - count * LOG_TWO_PI / 2
 
 
 class PositiveNormal(NamedTuple):

@@ -9,7 +9,8 @@ import numpy as np
 
 from bayestensor.dense.data.blocks import grid
 from bayestensor.dense.data.observations import Observations
-from bayestensor.dense.train.posterior import Selection, VariationalPosterior
+from bayestensor.dense.results import Selection
+from bayestensor.dense.train.posterior import Posterior, VariationalPosterior
 from bayestensor.dense.train.shapes import middle_cut, reduced_sizes
 from bayestensor.foundations import cores as algebra
 from bayestensor.foundations.cores import Cores
@@ -25,7 +26,7 @@ _LARGEST_MERGED = 2**25
 _ROUNDING_SWEEPS = 3
 
 
-class SampledPosterior:
+class SampledPosterior(Posterior):
     """Draws of the train, in the data's units.
 
     Parameters
@@ -90,14 +91,13 @@ class SampledPosterior:
                 rows = np.einsum("nad,nabd->nbd", rows, matrices)
             yield rows[:, 0].T
 
-    def cell_moments(self, indices: Array) -> tuple[Array, Array]:
-        """The mean and the standard deviation of the draws at the cells `(n, M)`."""
-        blocks = [(draws.mean(axis=0), (draws / self.unit).std(axis=0)) for draws in self.cell_draws(indices)]
-        means, stds = map(np.concatenate, zip(*blocks, strict=True))
-        return means, stds * self.unit
+    def cell_mean(self, indices: Array) -> Array:
+        return np.concatenate([draws.mean(axis=0) for draws in self.cell_draws(indices)])
 
     def cell_std(self, indices: Array) -> Array:
-        return self.cell_moments(indices)[1]
+        return self.unit * np.concatenate(
+            [(draws / self.unit).std(axis=0) for draws in self.cell_draws(indices)]
+        )
 
     def average(self, selection: Selection) -> Array:
         cores = self._selected(selection)

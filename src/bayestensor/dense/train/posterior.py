@@ -2,13 +2,13 @@
 
 import functools
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayestensor.dense.data.blocks import Where, grid
 from bayestensor.dense.data.observations import Observations
+from bayestensor.dense.results import Selection
 from bayestensor.dense.train.shapes import feasible_ranks, reduced_sizes
 from bayestensor.dense.train.shrinkage import lost_shares, regrown, spread_along_loss
 from bayestensor.dense.train.sweeps import Fit
@@ -18,33 +18,39 @@ from bayestensor.foundations.train import Train, selected_array
 from bayestensor.foundations.typing import Array
 from bayestensor.foundations.vmf import frame_moments
 
-Selection: TypeAlias = Mapping[int, slice | Array]
-"""For some axes, a slice of it or a matrix `(k, n)` of weights over it. The other axes stay whole."""
-
 _CACHED_NUMBERS = 2**18
 # A shrinkage with a smaller norm, in units of the noise, takes under 2% from any interval's coverage.
 _NOTABLE_SHRINKAGE = 0.3
 
 
-class Posterior(Protocol):
-    """A distribution over trains, in the data's units and the caller's axes. Each std is of the signal."""
+class Posterior:
+    """A distribution over trains. With the methods that its subclasses supply, it is an `ArrayPosterior`."""
 
     mean: Train
     noise_std: float
 
-    def average(self, selection: Selection) -> Array:
-        """The posterior mean of a block or of weighted sums. A vector of weights removes its axis."""
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.mean.shape
 
-    def cell_std(self, indices: Array) -> Array:
-        """`(n,)` for the cells `(n, M)`."""
+    def average(self, selection: Selection) -> Array:
+        return selected_array(self.mean, selection)
+
+    def cell_mean(self, indices: Array) -> Array:
+        return self.mean[tuple(indices.T)]
 
     def std(self, selection: Selection) -> Array:
-        """An array with all M axes: the whole array, a block of it, or weighted sums."""
+        raise NotImplementedError
 
-    def draws(self, count: int, rng: np.random.Generator) -> list[Train]: ...
+    def cell_std(self, indices: Array) -> Array:
+        raise NotImplementedError
+
+    def draws(self, count: int, rng: np.random.Generator) -> list[Train]:
+        raise NotImplementedError
 
     def state(self) -> dict[str, Any]:
         """The arguments that build this posterior again."""
+        raise NotImplementedError
 
 
 class _Frames(NamedTuple):
@@ -57,7 +63,7 @@ class _Frames(NamedTuple):
     """Cores with orthonormal rows, and a first core that carries the norm."""
 
 
-class VariationalPosterior:
+class VariationalPosterior(Posterior):
     """The variational posterior with the gauge projected out.
 
     Its factors count a turn of a bond as uncertainty, though the next core undoes it. What remains is white
@@ -81,9 +87,6 @@ class VariationalPosterior:
 
     def state(self) -> dict[str, Any]:
         return {"mean": self.mean, "noise_std": self.noise_std, "spread": self.spread}
-
-    def average(self, selection: Selection) -> Array:
-        return selected_array(self.mean, selection)
 
     def cell_std(self, indices: Array) -> Array:
         left, _, right = self._frames

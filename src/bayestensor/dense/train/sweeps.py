@@ -14,7 +14,7 @@ from bayestensor.dense.data.observations import Observations
 from bayestensor.dense.linalg import graded_svd
 from bayestensor.dense.train.shapes import count_parameters, degrees_of_freedom, ranks_of
 from bayestensor.foundations.cores import Cores
-from bayestensor.foundations.distributions import LOG_TWO_PI, Gamma, positive_normal
+from bayestensor.foundations.distributions import LOG_TWO_PI, Gamma, noise_update, positive_normal
 from bayestensor.foundations.typing import Array, Report
 from bayestensor.foundations.vmf import FrameMoments, frame_moments
 
@@ -129,7 +129,12 @@ def sweep(chain: Chain, fit: Fit) -> Fit:
         spread = last.shortfall * (1 + last.shrinkage)
         spread += last.shrinkage**2 * (turn @ _spread(unturned, frames) @ turn.T).diagonal()
         residual = chain.residual(cores) + uncertain + float(weights.mean**2 @ spread)
-    noise_variance, fitness = _noise_update(chain.observations, residual)
+    observations = chain.observations
+    # A smaller residual is rounding, and must not decide between models.
+    residual = max(residual, observations.least_residual)
+    noise_variance, fitness = noise_update(
+        observations.count, residual, noise_prior(observations), observations.known_variance
+    )
 
     elbo = float(fitness - complexity - weight_precision.divergence(WEIGHT_PRIOR))
     history = (*fit.history, elbo)
@@ -140,19 +145,6 @@ def cancels(observations: Observations, residual: float, n_parameters: int) -> b
     """Whether a residual found as ‖X‖² − 2⟨X, M⟩ + ‖M‖² has too few digits left."""
     variance = observations.known_variance or residual / observations.count
     return observations.energy * observations.epsilon > _ELBO_ROUNDING * n_parameters * variance
-
-
-def _noise_update(observations: Observations, residual: float) -> tuple[float, float]:
-    """1/⟨τ⟩, and the expected log-likelihood less the divergence of τ from its prior."""
-    count, known = observations.count, observations.known_variance
-    # A smaller residual is rounding, and must not decide between models.
-    residual = max(residual, observations.least_residual)
-    if known is not None:
-        return known, -(count * (LOG_TWO_PI + math.log(known)) + residual / known) / 2
-    prior = noise_prior(observations)
-    precision = prior.given(count, residual)
-    log_likelihood = (count * (precision.mean_log - LOG_TWO_PI) - precision.mean * residual) / 2
-    return 1 / precision.mean, log_likelihood - precision.divergence(prior)
 
 
 def _spread(means: Cores, frames: list[FrameMoments]) -> Array:

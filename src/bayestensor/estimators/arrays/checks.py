@@ -23,7 +23,7 @@ def checked_array(X: Any) -> Any:
     X = checked_values(X)
     if len(X.shape) < 2:
         raise ValueError(
-            f"A tensor train needs two or more modes, and this array has shape {tuple(X.shape)}."
+            f"A decomposition needs two or more modes, and this array has shape {tuple(X.shape)}."
         )
     return X
 

@@ -1,38 +1,35 @@
 """`BayesianTensorTrain`: the probabilistic tensor train of an array."""
 
-import importlib.util
 import math
 import warnings
-from collections.abc import Hashable, Mapping
-from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
+from bayestensor.dense.noise.cells import CellRecord
+from bayestensor.dense.noise.model import NoiseModel
 from bayestensor.dense.selection.ranks import Settings
-from bayestensor.dense.train import results
 from bayestensor.dense.train.posterior import Posterior
 from bayestensor.dense.train.shapes import count_parameters
-from bayestensor.estimators.arrays import checks, predictive
+from bayestensor.estimators.arrays import checks
+from bayestensor.estimators.arrays.base import ArrayModel, unlabelled
 from bayestensor.estimators.arrays.draws import GibbsResults
 from bayestensor.estimators.arrays.fitting import Request, fit_array, kind_of, restored_posterior
-from bayestensor.estimators.arrays.labels import Labels, contraction, is_labelled, values_of
+from bayestensor.estimators.arrays.slices import SliceStack
 from bayestensor.estimators.arrays.warnings import warn_of_ranks
-from bayestensor.estimators.base import Model
 from bayestensor.estimators.progress import progress_line
-from bayestensor.foundations.train import Train, checked_weights
-from bayestensor.foundations.typing import Array, Seed
+from bayestensor.foundations.train import Train
+from bayestensor.foundations.typing import Seed
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from bayestensor.estimators.arrays.slices import NewSlices
+    from bayestensor.estimators.arrays.train_slices import NewSlices
 
 
-class BayesianTensorTrain(GibbsResults, Model):
+class BayesianTensorTrain(GibbsResults, ArrayModel[Posterior]):
     """A tensor train with its ranks, mode order and noise level chosen by the data, and error bars.
 
     Parameters
@@ -126,8 +123,7 @@ class BayesianTensorTrain(GibbsResults, Model):
 
         It may be NumPy, xarray, memmap, Zarr, HDF5, Dask, any array API library's, or a `Train`.
         """
-        labels = Labels.of(X) if is_labelled(X) else None
-        array = checks.checked_array(X if labels is None else values_of(X))
+        array, labels = unlabelled(X)
         order = checks.checked_order(self.order, self.ranks, len(array.shape), labels.dims if labels else ())
         ranks = checks.checked_ranks(self.ranks, array.shape, order)
         start = checks.checked_init(self.init, array.shape)
@@ -144,15 +140,17 @@ class BayesianTensorTrain(GibbsResults, Model):
             request = Request(ranks, order, start, self.noise_std, self.noise_ratio, settings, sampling)
             posterior, fit, candidates, observations = fit_array(array, request)
         offset = observations.count * math.log(observations.unit)
-        self._adopt(
+        self._adopt_array(
             posterior,
+            NoiseModel(posterior.noise_std),
+            CellRecord(),
             labels,
             elbo_history=np.array(fit.history) - offset,
             converged=fit.converged,
-            candidates=[(order, ranks, elbo - offset) for order, ranks, elbo in candidates],
             n_observations=observations.count,
             lazy=getattr(observations.data, "lazy", False),
         )
+        self._adopt_train([(order, ranks, elbo - offset) for order, ranks, elbo in candidates])
         if ranks is None:
             warn_of_ranks(fit, observations, self.max_rank)
         if not fit.converged:
@@ -174,57 +172,6 @@ class BayesianTensorTrain(GibbsResults, Model):
         ]
         return pd.DataFrame(rows, columns=["order", "ranks", "elbo", "n_parameters"])
 
-    def reconstruct(
-        self, return_std: bool = False, *, include_noise: bool = False, lazy: bool | None = None
-    ) -> Any:
-        """The denoised array in the caller's axis order, and on request each cell's standard deviation.
-
-        `include_noise` makes that the spread of a new measurement. With `lazy` the results are Dask arrays:
-        by default when the data was on disk or in Dask, and Dask is installed.
-        """
-        check_is_fitted(self)
-        if lazy is None:
-            lazy = self._lazy and importlib.util.find_spec("dask") is not None
-        noise_std = self.noise_std_ if include_noise else 0.0
-        arrays = results.whole_array(self._posterior, with_std=return_std, noise_std=noise_std, lazy=lazy)
-        return _returned(arrays, self.labels_)
-
-    def predict(self, indices: ArrayLike, return_std: bool = False, *, include_noise: bool = True) -> Any:
-        """The cells at `indices`, `(n, M)` integers, and on request the spread of a new measurement there."""
-        cells = self._cells(indices)
-        return _returned(
-            predictive.moments(self._posterior, cells, with_std=return_std, include_noise=include_noise)
-        )
-
-    def predict_interval(
-        self, X: ArrayLike, level: float = 0.9, *, include_noise: bool = True
-    ) -> tuple[Array, Array]:
-        """`(lower, upper)`: the central interval that holds a new measurement with probability `level`."""
-        if not (isinstance(level, Real) and 0 < level < 1):
-            raise ValueError(f"level must lie between 0 and 1, such as 0.9, not {level!r}.")
-        cells = self._cells(X)
-        return predictive.interval(self._posterior, cells, float(level), include_noise=include_noise)
-
-    def log_predictive_density(self, X: ArrayLike, y: ArrayLike) -> Array:
-        """The log density of the measurements `y` at the cells `X`, one value a row."""
-        cells, values = self._cells(X), np.asarray(y, dtype=float)
-        if values.shape != (len(cells),):
-            raise ValueError(
-                f"Give one value for each of the {len(cells)} cells; y has shape {values.shape}."
-            )
-        return predictive.log_density(self._posterior, cells, values)
-
-    def contract(self, weights: Mapping[Any, ArrayLike], return_std: bool = False) -> Any:
-        """Weighted sums of the signal over axes, `{axis: weights}`, and on request their standard deviation.
-
-        A vector removes its axis; a matrix `(k, n)` leaves it with length k. An axis may be a dimension's
-        name, and weights that are a DataArray are matched by coordinate.
-        """
-        check_is_fitted(self)
-        by_axis, labels = contraction(weights, self.labels_, len(self.shape_))
-        checked = checked_weights(by_axis, self.shape_)
-        return _returned(results.weighted_sums(self._posterior, checked, with_std=return_std), labels)
-
     def sample(self, n: int = 1, random_state: Seed = None) -> list[Train]:
         """`n` posterior draws of the signal. Without `random_state`, the estimator's own seeds them."""
         check_is_fitted(self)
@@ -232,92 +179,26 @@ class BayesianTensorTrain(GibbsResults, Model):
         rng = np.random.default_rng(self.random_state if random_state is None else random_state)
         return self._posterior.draws(n, rng)
 
-    def transform(
-        self, X: Any, axis: Any = 0, return_std: bool = False, *, include_noise: bool = False
-    ) -> Any:
-        """New slices along `axis`, denoised and with gaps filled, and on request their standard deviation.
-
-        `X` has the model's shape but for any length along `axis`, or is one slice without that axis. The
-        other cores are held fixed; the standard deviation allows for the doubt in them too.
-        """
-        return self._new_slices(X, axis).denoised(with_std=return_std, include_noise=include_noise)
-
     def scores(self, X: Any, axis: Any = 0) -> Any:
         """One row for each new slice: the slice that it would have in its axis's core, flattened."""
         return self._new_slices(X, axis).scores()
 
-    def misfit(self, X: Any, axis: Any = 0) -> Any:
-        """Each new slice's root mean square residual over `noise_std_`: near 1 if it is like those fitted."""
-        return self._new_slices(X, axis).misfit()
-
     def _new_slices(self, X: Any, axis: Any) -> "NewSlices":
-        from bayestensor.estimators.arrays.slices import NewSlices
+        from bayestensor.estimators.arrays.train_slices import NewSlices
 
         check_is_fitted(self)
-        return NewSlices(self._posterior, self.labels_, X, axis)
+        return NewSlices(self._posterior, self.noise_, SliceStack(self.shape_, self.labels_, X, axis))
 
-    def _cells(self, indices: ArrayLike) -> Array:
-        check_is_fitted(self)
-        return checks.checked_cells(indices, self.shape_, self.dims_ or ())
-
-    def _adopt(
-        self,
-        posterior: Posterior,
-        labels: Labels | None,
-        *,
-        elbo_history: Array,
-        converged: bool,
-        candidates: list[tuple[tuple[int, ...], tuple[int, ...], float]],
-        n_observations: int,
-        lazy: bool,
-    ) -> None:
-        """Set every fitted attribute."""
-        self._posterior, self._candidates, self._lazy = posterior, candidates, lazy
-        self.train_ = train = posterior.mean
+    def _adopt_train(self, candidates: list[tuple[tuple[int, ...], tuple[int, ...], float]]) -> None:
+        self._candidates = candidates
+        self.train_ = train = self._posterior.mean
         self.cores_, self.order_ = train.cores, train.order
-        self.ranks_, self.shape_ = train.ranks, train.shape
-        self.labels_ = labels
-        self.dims_: tuple[Hashable, ...] | None = labels.dims if labels else None
-        self.coords_ = labels.dimension_coordinates() if labels else None
-        self.noise_std_, self.n_parameters_ = posterior.noise_std, train.n_parameters
-        self.elbo_history_, self.elbo_ = elbo_history, float(elbo_history[-1])
-        self.converged_, self.n_observations_ = converged, n_observations
+        self.ranks_, self.n_parameters_ = train.ranks, train.n_parameters
 
     def _fitted_state(self) -> dict[str, Any]:
-        """The saved state.
-
-        - `kind`: the kind of posterior, "variational", "gibbs" or "gaps".
-        - `posterior`: `mean`, a train, and by kind:
-          "variational": `noise_std`, and `spread`, the noise of one observation;
-          "gibbs": `cores`, the draws of each core; `traces`, of the watched quantities; and `unit`;
-          "gaps": `noise_std`; `roots`, packed triangular roots of each slice's covariance; and `unit`.
-        - `labels`: None, or `dims`, `name`, `attrs`, `stacked` (the levels of each stacked dimension) and
-          `coords`, each with `dims`, `values` and `attrs`; times in a time zone are in UTC with its name in
-          `zone`, and cftime dates are numbers with (units, calendar) in `time`.
-        - `elbo_history`: the ELBO after each sweep.
-        - `converged`: whether the sweeps ended by `tol`, and any chains agree.
-        - `candidates`: `(order, ranks, elbo)` for each model compared, best first.
-        - `n_observations`: how many observations the likelihood counts.
-        - `lazy`: whether the data was on disk or in Dask.
-        """
-        return {
-            "kind": kind_of(self._posterior),
-            "labels": self.labels_ and self.labels_.state(),
-            "posterior": self._posterior.state(),
-            "elbo_history": self.elbo_history_,
-            "converged": self.converged_,
-            "candidates": self._candidates,
-            "n_observations": self.n_observations_,
-            "lazy": self._lazy,
-        }
+        own = {"kind": kind_of(self._posterior), "posterior": self._posterior.state()}
+        return {**own, "candidates": self._candidates, **self._array_state()}
 
     def _restore(self, state: dict[str, Any]) -> None:
-        rest = dict(state)
-        posterior, labels = restored_posterior(rest.pop("kind"), rest.pop("posterior")), rest.pop("labels")
-        self._adopt(posterior, labels and Labels.restored(labels, posterior.mean.shape), **rest)
-
-
-def _returned(arrays: list[Array], labels: Labels | None = None) -> Any:
-    """A mean alone, or with its standard deviation."""
-    labelled = arrays if labels is None else labels.on_results(arrays)
-    return tuple(labelled) if len(arrays) > 1 else labelled[0]
+        self._restore_array(restored_posterior(state["kind"], state["posterior"]), state)
+        self._adopt_train(state["candidates"])

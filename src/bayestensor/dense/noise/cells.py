@@ -1,0 +1,50 @@
+"""What a fit remembers of the cells that it was given."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from bayestensor.foundations.typing import Array
+
+
+@dataclass(frozen=True)
+class CellRecord:
+    outliers: Array | None = None
+    """`(n, M)` positions of the cells that were set aside."""
+    unobserved: Array | None = None
+    """A mask with one axis of size 1: the fibres along that axis which have no observed cell."""
+    is_nonnegative: bool = False
+
+    @property
+    def n_outliers(self) -> int:
+        return 0 if self.outliers is None else len(self.outliers)
+
+    def state(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    @classmethod
+    def restored(cls, state: dict[str, Any], shape: tuple[int, ...]) -> Self:
+        record = cls(**state)
+        if record.outliers is not None and not np.all((record.outliers >= 0) & (record.outliers < shape)):
+            raise ValueError("An outlier lies outside the array.")
+        if record.unobserved is not None and np.broadcast_shapes(record.unobserved.shape, shape) != shape:
+            raise ValueError("The unobserved fibres do not have the shape of the array.")
+        return record
+
+
+def unobserved_fibres(observed: Array) -> Array | None:
+    """The fibres without an observed cell, along the axis where they exceed chance by the most cells.
+
+    Those inside a wholly missing slice do not speak for an axis, since they run along all the others.
+    """
+    axes = range(observed.ndim)
+    fibres = [np.logical_not(observed.any(axis, keepdims=True)) for axis in axes]
+    if observed.ndim < 3 or not any(empty.any() for empty in fibres):
+        return None
+    inner = observed[np.ix_(*(observed.any(tuple(at for at in axes if at != axis)) for axis in axes))]
+    missing = 1 - inner.mean()
+    excess = [
+        np.mean(~inner.any(axis)) - missing**size if size > 1 else 0 for axis, size in enumerate(inner.shape)
+    ]
+    return fibres[int(np.argmax(excess))] if max(excess) > 0 else None

@@ -1,0 +1,82 @@
+"""The noise model, learned from residuals whose levels are known."""
+
+import numpy as np
+import pytest
+from scipy import integrate, stats
+
+from bayestensor.dense.noise.learning import learned, updated
+from bayestensor.dense.noise.levels import group_levels
+from bayestensor.dense.noise.tails import components
+
+SHAPE = (8, 50, 40)
+SEEN = np.ones(SHAPE, dtype=bool)
+
+
+def draw(seed=0):
+    rng = np.random.default_rng(seed)
+    return rng, rng.normal(size=SHAPE), rng.gamma(1.0, size=SHAPE)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_white_noise_gets_one_level(seed):
+    _, white, signal = draw(seed)
+    noise, outliers, noise_std = learned(3 * white, SEEN, signal)
+    assert noise.is_uniform
+    assert (noise.degrees, outliers.sum()) == (np.inf, 0)
+    assert [noise.std, noise_std] == pytest.approx([3, 3], rel=0.03)
+
+
+@pytest.mark.parametrize("kind", ["slices", "positions", "signal", "all"])
+def test_each_kind_of_level_is_found_alone_and_together(kind):
+    rng, white, signal = draw()
+    ridge = np.where(np.eye(50, 40), 300.0, 1.0)
+    stds = {"slices": rng.lognormal(size=(50, 1)), "positions": ridge, "signal": 0.2 + signal}
+    std = np.prod(np.broadcast_arrays(*stds.values()), axis=0) if kind == "all" else stds[kind]
+    noise, outliers, _ = learned(white * std, rng.random(SHAPE) < 0.9, signal)
+    if kind != "all":
+        found = list(noise.slice_levels) == [1], noise.position_levels is not None, noise.knots is not None
+        assert found == tuple(kind == each for each in stds)
+    assert np.median(np.abs(np.log(noise.block_std(signal) / std))) < 0.25
+    assert outliers.sum() <= 3
+
+
+def test_heavy_tails_are_neither_levels_nor_outliers():
+    rng, _, signal = draw()
+    noise, outliers, _ = learned(rng.standard_t(4, SHAPE), SEEN, signal)
+    assert noise.is_uniform
+    assert 3 < noise.degrees < 6
+    assert not outliers.any()
+
+
+def test_spikes_do_not_hide_in_their_own_levels():
+    rng, white, signal = draw()
+    spikes = rng.random(SHAPE) < 1e-3
+    noise, outliers, noise_std = learned(white + spikes * rng.lognormal(6, 1.5, SHAPE), SEEN, signal)
+    assert noise.is_uniform
+    assert np.array_equal(outliers, spikes)
+    assert noise_std == pytest.approx(1, rel=0.02)
+
+
+def test_the_bound_of_an_update_is_the_evidence_of_its_levels():
+    squares = np.square(np.random.default_rng(0).normal(size=(3, 40)) * [[1], [10], [0.2]])
+    noise, bound = updated(None, squares, np.ones((3, 40)), None)
+    levels = group_levels(squares.sum(axis=1), np.full(3, 40.0))
+    prior = stats.gamma(levels.shapes[0] - 20, scale=1 / (levels.rates[0] - squares[0].sum() / 2))
+
+    def evidence(row):
+        def joint(log_precision):
+            precision = np.exp(log_precision)
+            return precision * prior.pdf(precision) * stats.norm.pdf(row**0.5, 0, precision**-0.5).prod()
+
+        centre = -np.log(row.mean())
+        return np.log(integrate.quad(joint, centre - 3, centre + 3, epsabs=0)[0])
+
+    assert list(noise.slice_levels) == [0]
+    assert bound == pytest.approx(sum(map(evidence, squares)), abs=0.01)
+
+
+@pytest.mark.parametrize("degrees", [4.5, 9.0, 24.0])
+def test_the_mixture_is_students_t(degrees):
+    scales, weights = components(degrees)
+    point = stats.t.ppf(0.05, degrees) / stats.t.std(degrees)
+    assert weights @ stats.norm.cdf(point / np.sqrt(scales)) == pytest.approx(0.05, abs=0.002)
