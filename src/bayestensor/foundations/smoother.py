@@ -1,5 +1,6 @@
 """The exact posterior of a state-space prior times Gaussian sites, in linear time and bounded memory."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from bayestensor.foundations.typing import Array
 BOOKMARK_SITES = 256
 
 # The filter's trace is kept for one segment of this size at a time; earlier segments are filtered again.
-_SEGMENT_BYTES = 2**25
+SEGMENT_BYTES = 2**25
 # From about this many multiplications on, a chain is filtered from both ends at once, on two threads.
 _TWO_ENDED_WORK = 120_000
 _OVERHEAD_PER_SITE = 100
@@ -38,6 +39,8 @@ class Smoothed(NamedTuple):
     """(2, R) of the log normaliser, by each component's log variance and log length scale."""
     freedom: Array
     """(R,) how many degrees of freedom of each component the sites determine."""
+    freedom_by_term: Sequence[Array] = ()
+    """The same for each term, where the prior is a sum."""
 
 
 def smooth(system: StateSpace, gaps: Array, sites: Sites) -> Smoothed:
@@ -73,7 +76,7 @@ class _Run:
 
     def __post_init__(self) -> None:
         size, n_sites = len(self.system.drift), len(self.gaps)
-        length = min(n_sites, self.segment_sites or max(64, _SEGMENT_BYTES // (8 * 3 * size**2)))
+        length = min(n_sites, self.segment_sites or max(64, SEGMENT_BYTES // (8 * 3 * size**2)))
         self.segments = [slice(start, min(start + length, n_sites)) for start in range(0, n_sites, length)]
         self.trace = kalman.empty_trace(length, len(self.system.rate), size)
         self.mean, self.covariance = np.zeros(size), self.system.stationary.copy()
@@ -178,7 +181,7 @@ def sample(
     run.filter()
     draws = np.empty((n_draws, len(wanted), width))
     transition, noise, work = np.zeros((size, size), order="F"), np.zeros((size, size)), np.zeros(16)
-    state = run.mean + rng.standard_normal((n_draws, size)) @ _square_root(run.covariance).T
+    state = run.mean + rng.standard_normal((n_draws, size)) @ square_root(run.covariance).T
     remaining = len(wanted)
     for segment, (mean, covariance) in zip(run.segments[::-1], run.checkpoints[::-1], strict=True):
         earlier = []
@@ -194,11 +197,12 @@ def sample(
             kalman.discretise(system, steps[site], transition.T, noise, work)
             moved = transition @ covariance
             gain = np.linalg.solve(moved @ transition.T + noise, moved)
-            spread = rng.standard_normal((n_draws, size)) @ _square_root(covariance - moved.T @ gain).T
+            spread = rng.standard_normal((n_draws, size)) @ square_root(covariance - moved.T @ gain).T
             state = mean + (state - transition @ mean) @ gain + spread
     return draws
 
 
-def _square_root(covariance: Array) -> Array:
+def square_root(covariance: Array) -> Array:
+    """Of matrices that may be singular."""
     values, vectors = np.linalg.eigh(covariance)
-    return vectors * np.sqrt(np.maximum(values, 0))
+    return vectors * np.sqrt(np.maximum(values, 0))[..., None, :]

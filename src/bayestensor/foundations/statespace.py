@@ -63,21 +63,25 @@ def _per_component(block: Array, scales: Array) -> Array:
 
 
 @cache
-def _unit_system(nu: float) -> tuple[Array, Array, Array]:
+def unit_matern(nu: float) -> tuple[Array, Array, Array]:
+    """The drift of z's own states, and the terms of its transition and process noise."""
     order = round(nu + 0.5)
     drift = np.eye(order, k=1)
     drift[-1] -= [comb(order, k) for k in range(order)]
     # The drift has the single eigenvalue −1, so its exponential is e⁻ᵗ times a short polynomial.
-    powers = [np.linalg.matrix_power(drift + np.eye(order), k) / factorial(k) for k in range(order)]
-    noise = np.zeros((2 * order - 1, order + 1, order + 1))
+    powers = np.stack([np.linalg.matrix_power(drift + np.eye(order), k) / factorial(k) for k in range(order)])
+    noise = np.zeros((2 * order - 1, order, order))
     for i, j in np.ndindex(order, order):
-        integral = factorial(i + j) / 2 ** (i + j + 1)
-        noise[i + j, :order, :order] += integral * np.outer(powers[i][:, -1], powers[j][:, -1])
-    noise /= noise[:, 0, 0].sum()
+        noise[i + j] += factorial(i + j) / 2 ** (i + j + 1) * np.outer(powers[i][:, -1], powers[j][:, -1])
+    return drift, powers, noise / noise[:, 0, 0].sum()
 
+
+@cache
+def _unit_system(nu: float) -> tuple[Array, Array, Array]:
+    drift, powers, noise = unit_matern(nu)
+    order = len(drift)
     embed = np.eye(order + 1, order)
     deviation = embed.T.copy()
     deviation[0, -1] = -1.0
     static = np.eye(order + 1) - embed @ deviation
-    transition = np.stack([static, *(embed @ power @ deviation for power in powers)])
-    return transition, noise, embed @ drift @ deviation
+    return np.stack([static, *embed @ powers @ deviation]), embed @ noise @ embed.T, embed @ drift @ deviation

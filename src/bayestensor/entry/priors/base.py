@@ -17,7 +17,9 @@ TRUST = np.array([[2.0], [0.8]])
 
 
 @dataclass(frozen=True, eq=False)
-class Prior(ABC):
+class Covariance(ABC):
+    """The hyperparameters of a covariance function, and how they climb."""
+
     coordinates: Array
     """(S,) the sites, ascending. They span about 1 along a continuous mode."""
     variance: Array
@@ -30,27 +32,11 @@ class Prior(ABC):
     """The H fields that hold a number for each component, in the order of steps and gradients."""
 
     @abstractmethod
-    def posterior(self, sites: Sites) -> Smoothed: ...
-
-    @abstractmethod
-    def moments_at(self, sites: Sites, coordinates: Array) -> tuple[Array, Array]:
-        """The posterior E[u] and packed E[uuᵀ] at any ascending, distinct coordinates."""
-
-    @abstractmethod
-    def sample_at(self, sites: Sites, coordinates: Array, n_draws: int, rng: np.random.Generator) -> Array:
-        """Joint posterior draws there, (n_draws, len(coordinates), R)."""
-
-    @abstractmethod
     def spectrum(self, lengthscale: Array) -> tuple[Array, Array]:
         """Roughly, the eigenvalues (B, R) of the sites' correlation, over S; and how many (B,) of each."""
 
     @abstractmethod
     def lengthscale_range(self) -> tuple[float, float]: ...
-
-    def wave(self, number: int, rng: np.random.Generator) -> Array:
-        """(S,) the start of a component: smoother the lower its number, with mean square near 1."""
-        quantiles = (np.arange(len(self.coordinates)) + 0.5) / len(self.coordinates)
-        return np.sqrt(2) * np.cos(np.pi * number * quantiles)
 
     def moved(self, log_change: Array) -> Self:
         """With the hyperparameters multiplied by the exponentials of `log_change` (H, R)."""
@@ -71,21 +57,21 @@ class Prior(ABC):
             values[is_old] = getattr(self, name)
         return replace(self, **wide)  # type: ignore[arg-type]
 
-    def scoring_step(self, sites: Sites, smoothed: Smoothed) -> Array:
+    def scored(self, precision: Array, gradient: Array, freedom: Array) -> Array:
         """Fisher scoring (H, R): the exact gradient, over the information at evenly spaced sites."""
         nudge = 0.01
         shares, counts = self.spectrum(self.lengthscale)
         slopes = np.log(self.spectrum(self.lengthscale * np.exp(nudge))[0] / shares) / nudge
         slopes *= self.learns_lengthscale
-        strength = shares * self.variance * packed.diagonal(sites.precision.sum(axis=0))
+        strength = shares * self.variance * precision
         determined = strength / (1 + strength)
         # Components that mimic each other are less determined than their own precisions suggest.
-        shortfall = np.clip(smoothed.freedom / (counts @ determined + 1e-300), 1e-3, 2.0)
+        shortfall = np.clip(freedom / (counts @ determined + 1e-300), 1e-3, 2.0)
         weights = 0.5 * shortfall * counts[:, None] * determined**2
-        ridge = 0.2 * np.minimum(np.abs(smoothed.freedom), 1) + 1e-4
+        ridge = 0.2 * np.minimum(np.abs(freedom), 1) + 1e-4
         variance_part, cross, length_part = (weights * slopes ** np.arange(3)[:, None, None]).sum(axis=1)
         variance_part, length_part = variance_part + ridge, length_part + ridge
-        by_variance, by_length = smoothed.gradient * [[True], [self.learns_lengthscale]]
+        by_variance, by_length = gradient * [[True], [self.learns_lengthscale]]
 
         length_step = (variance_part * by_length - cross * by_variance) / (
             variance_part * length_part - cross**2
@@ -98,3 +84,24 @@ class Prior(ABC):
         variance_step = np.arcsinh(variance_step)
         step = np.stack([variance_step, length_step])
         return step / np.maximum(np.abs(step[0]) / TRUST[0], 1)
+
+
+class Prior(Covariance):
+    @abstractmethod
+    def posterior(self, sites: Sites) -> Smoothed: ...
+
+    @abstractmethod
+    def moments_at(self, sites: Sites, coordinates: Array) -> tuple[Array, Array]:
+        """The posterior E[u] and packed E[uuᵀ] at any ascending, distinct coordinates."""
+
+    @abstractmethod
+    def sample_at(self, sites: Sites, coordinates: Array, n_draws: int, rng: np.random.Generator) -> Array:
+        """Joint posterior draws there, (n_draws, len(coordinates), R)."""
+
+    def wave(self, number: int, rng: np.random.Generator) -> Array:
+        """(S,) the start of a component: smoother the lower its number, with mean square near 1."""
+        quantiles = (np.arange(len(self.coordinates)) + 0.5) / len(self.coordinates)
+        return np.sqrt(2) * np.cos(np.pi * number * quantiles)
+
+    def scoring_step(self, sites: Sites, smoothed: Smoothed) -> Array:
+        return self.scored(packed.diagonal(sites.precision.sum(axis=0)), smoothed.gradient, smoothed.freedom)

@@ -30,12 +30,12 @@ class ChainPrior(Prior):
         return smoother.smooth(self.system, self.gaps(self.coordinates), sites)
 
     def moments_at(self, sites: Sites, coordinates: Array) -> tuple[Array, Array]:
-        merged, padded, wanted = _with_empty_sites(self.coordinates, sites, coordinates)
+        merged, padded, wanted = with_empty_sites(self.coordinates, sites, coordinates)
         smoothed = smoother.smooth(self.system, self.gaps(merged), padded)
         return smoothed.mean[wanted], smoothed.second[wanted]
 
     def sample_at(self, sites: Sites, coordinates: Array, n_draws: int, rng: np.random.Generator) -> Array:
-        merged, padded, wanted = _with_empty_sites(self.coordinates, sites, coordinates)
+        merged, padded, wanted = with_empty_sites(self.coordinates, sites, coordinates)
         return smoother.sample(self.system, self.gaps(merged), padded, wanted, n_draws, rng)
 
     def bookmarked_moments_at(
@@ -47,7 +47,7 @@ class ChainPrior(Prior):
         for number in np.unique(numbers):
             start = number * BOOKMARK_SITES
             run = slice(start, start + BOOKMARK_SITES)
-            merged, padded, wanted = _with_empty_sites(
+            merged, padded, wanted = with_empty_sites(
                 self.coordinates[run], Sites(*(part[run] for part in sites)), coordinates[numbers == number]
             )
             gaps = self.gaps(np.concatenate([[self.coordinates[start - 1] if start else -np.inf], merged]))
@@ -56,7 +56,7 @@ class ChainPrior(Prior):
         return mean, second
 
 
-def _with_empty_sites(known: Array, sites: Sites, coordinates: Array) -> tuple[Array, Sites, Array]:
+def with_empty_sites(known: Array, sites: Sites, coordinates: Array) -> tuple[Array, Sites, Array]:
     """A new coordinate is a site that says nothing, which gives it the joint view of both neighbours."""
     merged = np.union1d(known, coordinates)
     padded, rows = (

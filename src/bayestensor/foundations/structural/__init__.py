@@ -1,0 +1,1 @@
+"""Structural time series: sums of Matérn processes, trends and cycles, as one linear stochastic system."""
