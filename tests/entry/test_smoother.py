@@ -23,7 +23,7 @@ def n_sites(request, monkeypatch):
     if request.param != "one run":
         monkeypatch.setattr(smoother, "_TWO_ENDED_WORK", 0)
     if request.param == "segments":
-        monkeypatch.setattr(smoother, "_SEGMENT_BYTES", 0)
+        monkeypatch.setattr(smoother, "SEGMENT_BYTES", 0)
     return 151 if request.param == "segments" else 31
 
 
