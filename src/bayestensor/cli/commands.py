@@ -7,7 +7,7 @@ import click
 
 from bayestensor import __version__
 from bayestensor.cli import options
-from bayestensor.cli.options import FRACTION, INPUT, MODEL, OUTPUT, POSITIVE, parsed_by
+from bayestensor.cli.options import FRACTION, MODEL, OUTPUT, POSITIVE, parsed_by
 from bayestensor.cli.printing import warnings_as_notes
 
 
@@ -48,10 +48,10 @@ def demo(**flags: Any) -> None:
 
 
 @bayestensor.command()
-@click.argument("file", type=INPUT)
+@options.files(required=True)
 @options.results
 @options.array_reading
-@options.missing
+@options.matrix_reading
 @click.option(
     "--order",
     metavar="auto|given|AXES",
@@ -76,7 +76,8 @@ def demo(**flags: Any) -> None:
 def decompose(**flags: Any) -> None:
     """Fit a tensor train to an array.
 
-    FILE is .npy, .npz, .mat, NetCDF, HDF5 or Zarr. NaN marks a missing cell. A large file is streamed.
+    FILES are one file of .npy, .npz, .mat, NetCDF, HDF5 or Zarr, or a folder or list of files with a matrix
+    for each sample, also as text or spreadsheets. NaN marks a missing cell. A large file is streamed.
 
     \b
     Examples:
@@ -87,7 +88,7 @@ def decompose(**flags: Any) -> None:
 
 
 @bayestensor.command()
-@click.argument("files", type=INPUT, nargs=-1, required=True)
+@options.files(required=True)
 @click.option("--target", required=True, metavar="COLUMN", help="The measured quantity.")
 @click.option(
     "--modes",
@@ -148,7 +149,7 @@ def fit(**flags: Any) -> None:
 
 @bayestensor.command()
 @click.argument("model_file", metavar="MODEL", type=MODEL)
-@click.argument("files", type=INPUT, nargs=-1)
+@options.files(required=False)
 @click.option(
     "-o",
     "--output",
@@ -213,7 +214,7 @@ def info(**flags: Any) -> None:
 
 @bayestensor.command()
 @click.argument("model_file", metavar="MODEL", type=MODEL)
-@click.argument("files", type=INPUT, nargs=-1)
+@options.files(required=False)
 @click.option("-o", "--output", type=OUTPUT, help="The page. [default: named after the model]")
 @options.array_reading
 @options.table_reading

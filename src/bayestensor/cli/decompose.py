@@ -1,5 +1,6 @@
 """`bayestensor decompose`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -7,28 +8,29 @@ import numpy as np
 from sklearn.base import clone
 
 from bayestensor.cli.fitting import check_holdout, cluster, fit_with_remarks, hand_over, tested_on
-from bayestensor.cli.outputs import check_fit_outputs
+from bayestensor.cli.outputs import check_fit_outputs, source_notes
 from bayestensor.cli.printing import Outcome
 from bayestensor.estimators.arrays.tensor_train import BayesianTensorTrain
 from bayestensor.estimators.assessment import Assessment
 from bayestensor.estimators.description import is_array_model
 from bayestensor.estimators.loading import load
-from bayestensor.files.arrays.read import read_array
+from bayestensor.files.arrays.read import array_files, read_arrays
+from bayestensor.files.tables.reading import TableOptions
 from bayestensor.foundations.train import Train
 
 
 def run(
-    file: Path,
+    files: Sequence[Path],
     included_only: bool,
     output: Path | None = None,
     report: Path | None = None,
     holdout: float | None = None,
     variable: str | None = None,
-    missing: tuple[str, ...] = (),
     scheduler: str | None = None,
     **parameters: Any,
 ) -> Outcome:
-    report = check_fit_outputs(output, report, [file])
+    report = check_fit_outputs(output, report, files)
+    options = TableOptions.taken_from(parameters)
     is_sampled = parameters.get("inference") == "gibbs"
     if not is_sampled and parameters.keys() & {"n_chains", "n_draws"}:
         raise ValueError("--chains and --draws apply to --inference gibbs only")
@@ -40,13 +42,13 @@ def run(
         parameters["init"] = _train_of(parameters["init"])
     model = BayesianTensorTrain(**parameters)
     with cluster(scheduler):
-        array = read_array(file, variable, missing, included_only, stream=scheduler is not None)
+        array = read_arrays(files, variable, options, included_only, stream=scheduler is not None)
         test = _test(model, array.values, holdout) if holdout else None
         remarks = fit_with_remarks(model, array.values)
         notes = {
-            "source": file.resolve().name,
+            **source_notes(files, array_files(files)),
             "variable": array.name,
-            "array_reading": {"missing": list(missing), "included_only": included_only},
+            "array_reading": {"missing": list(options.missing), "included_only": included_only},
             "remarks": array.notes + remarks,
         }
         return hand_over(model, (array.values,), notes, test, output, report)

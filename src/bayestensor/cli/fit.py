@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -19,12 +19,12 @@ from bayestensor.cli.fitting import (
     hand_over,
     tested_on,
 )
-from bayestensor.cli.outputs import check_fit_outputs
+from bayestensor.cli.outputs import check_fit_outputs, source_notes
 from bayestensor.cli.printing import Outcome
 from bayestensor.estimators.assessment import SAMPLE_SIZE, measurements
 from bayestensor.files.tables.cells import folded
 from bayestensor.files.tables.partitions import parts_to_stream, stream_table
-from bayestensor.files.tables.read import Table, read_table
+from bayestensor.files.tables.read import Table, read_table, table_files
 from bayestensor.files.tables.reading import Column, TableOptions
 from bayestensor.files.tables.rows import Rows
 from bayestensor.foundations.kernels import Categorical, Kernel, Matern, Periodic
@@ -49,9 +49,7 @@ def run(
     report = check_fit_outputs(output, report, files)
     if "order" in parameters and form != "train":
         raise ValueError("--order applies to --form train only")
-    options = TableOptions(
-        **{f.name: parameters.pop(f.name) for f in fields(TableOptions) if f.name in parameters}
-    )
+    options = TableOptions.taken_from(parameters)
     chosen = dict(map(_kernel, kernels))
     labelled = (column for column, kernel in chosen.items() if column and kernel == Categorical())
     options = replace(options, categorical=(*options.categorical, *labelled))
@@ -82,7 +80,7 @@ def run(
             # Only the model of all rows knows of a gross error among these.
             test = tested_on(trial, *measurements(model, *held_out, MOST_TESTED))
         notes = {
-            "source": files[0].resolve().name + (f" and {len(files) - 1} more" if len(files) > 1 else ""),
+            **source_notes(files, table_files(files)),
             "reading": table.reading.to_notes(),
             "n_skipped": rows.n_rows - rows.n_complete,
             "remarks": [*table.notes, *_skipped(rows), *remarks, *_outliers(model, table, rows)],

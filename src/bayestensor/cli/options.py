@@ -2,6 +2,7 @@
 
 import codecs
 import csv
+import glob
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +12,6 @@ import click
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
-INPUT = click.Path(exists=True, path_type=Path)
 MODEL = click.Path(exists=True, dir_okay=False, path_type=Path)
 OUTPUT = click.Path(path_type=Path)
 POSITIVE = click.FloatRange(0, min_open=True)
@@ -40,6 +40,28 @@ def parsed_by(parse: Callable[[Any], Any]) -> Callable[..., Any]:
             raise click.BadParameter(f"{error}.") from error
 
     return callback
+
+
+def _paths(patterns: tuple[str, ...]) -> tuple[Path, ...]:
+    """With wildcards expanded, which the shells of Windows leave to the program."""
+    paths: list[Path] = []
+    for pattern in patterns:
+        found = [pattern] if Path(pattern).exists() else sorted(glob.glob(pattern))  # noqa: PTH207
+        if not found:
+            raise ValueError(f"{pattern!r} does not exist")
+        paths += map(Path, found)
+    return tuple(paths)
+
+
+def files(required: bool) -> Decorator:
+    callback = parsed_by(_paths)
+    return click.argument(
+        "files",
+        type=click.Path(),
+        nargs=-1,
+        required=required,
+        callback=lambda *given: callback(*given) or (),
+    )
 
 
 def names(values: tuple[str, ...]) -> tuple[str, ...]:
@@ -98,7 +120,7 @@ array_reading = together(
     click.option("--included-only", is_flag=True, help="Only what a PLS Toolbox dataset marks as included."),
 )
 
-table_reading = together(
+matrix_reading = together(
     missing,
     click.option(
         "--skip-lines",
@@ -106,11 +128,6 @@ table_reading = together(
         metavar="N,N-M",
         callback=parsed_by(_lines),
         help="Lines to leave out of each file, such as a row of units.",
-    ),
-    click.option(
-        "--date-order",
-        type=click.Choice(["dmy", "mdy", "ymd"]),
-        help="For dates such as 01/02/2024, if the file does not settle it.",
     ),
     click.option(
         "--decimal",
@@ -126,6 +143,15 @@ table_reading = together(
         "--encoding", metavar="NAME", callback=parsed_by(_encoding), help="If not UTF-8, as in cp1252."
     ),
     click.option("--sheet", metavar="NAME", help="Which sheet of a workbook."),
+)
+
+table_reading = together(
+    matrix_reading,
+    click.option(
+        "--date-order",
+        type=click.Choice(["dmy", "mdy", "ymd"]),
+        help="For dates such as 01/02/2024, if the file does not settle it.",
+    ),
 )
 
 scheduler = click.option("--scheduler", metavar="ADDRESS", help="Work on the Dask cluster at this address.")

@@ -1,14 +1,19 @@
 """Checks on where results will go, made before any long work."""
 
+import hashlib
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import Any
 
 from bayestensor.files import formats
 from bayestensor.files.arrays.write import check_array_output
 from bayestensor.files.formats import suffix
 from bayestensor.foundations.atomic import check_writable
+from bayestensor.foundations.parquet import parquet_files
 
 PAGES = (".html", ".htm")
+_END_BYTES = 1 << 16
 _DATA = (*formats.ARRAYS, *formats.WORKBOOKS, *formats.PARQUET, *formats.TEXT)
 
 
@@ -34,6 +39,45 @@ def check_fit_outputs(output: Path | None, report: Path | None, inputs: Sequence
     if report:
         check_output(report, [*inputs, *([output] if output else [])], PAGES)
     return report
+
+
+def source_name(paths: Sequence[Path]) -> str:
+    return paths[0].resolve().name + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
+
+
+def source_notes(paths: Sequence[Path], files: Sequence[Path]) -> dict[str, Any]:
+    """What a model remembers of the `paths` that the user named, which stand for these `files`."""
+    parts = [
+        part for file in files if not formats.is_zarr(file) for part in parquet_files(file) if part != file
+    ]
+    return {"source": source_name(paths), "fingerprints": sorted(set(map(_fingerprint, [*files, *parts])))}
+
+
+def spare_source(path: Path, model: Any, model_file: Path) -> None:
+    """Refuse to write over the data that the model was fitted to, wherever that lies now."""
+    if not (path.is_file() or path.is_dir()):
+        return
+    known, target = model.notes.get("fingerprints"), path.resolve()
+    # Data that has been edited since the fit is known by its name, beside the model.
+    is_namesake = target.name == re.sub(r" and \d+ more$", "", model.notes.get("source", ""))
+    is_beside = known is None or target.parent == model_file.resolve().parent
+    if (is_namesake and is_beside) or _fingerprint(path) in (known or ()):
+        raise ValueError(
+            f"writing {path} would overwrite the data that {model_file} was fitted to; choose another name"
+        )
+
+
+def _fingerprint(path: Path) -> str:
+    """From the size and the two ends of a file, or of a folder's largest one, so that it costs no time."""
+    files = sorted(file for file in [path, *path.rglob("*")] if file.is_file())
+    sizes = [file.stat().st_size for file in files]
+    digest = hashlib.sha256(str(sizes).encode())
+    if files:
+        with files[sizes.index(max(sizes))].open("rb") as file:
+            digest.update(file.read(_END_BYTES))
+            file.seek(max(max(sizes) - _END_BYTES, 0))
+            digest.update(file.read())
+    return digest.hexdigest()[:16]
 
 
 def _overlap(path: Path, source: Path) -> bool:

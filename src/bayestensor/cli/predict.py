@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from bayestensor.cli.outputs import check_output
+from bayestensor.cli.outputs import check_output, spare_source
 from bayestensor.cli.printing import Outcome
 from bayestensor.cli.queries import as_queries, grid_axes, reading_of
-from bayestensor.estimators.description import quantity_of
+from bayestensor.estimators.description import modes_of, quantity_of
 from bayestensor.estimators.loading import load
 from bayestensor.estimators.progress import progress_line
 from bayestensor.files import formats
@@ -42,11 +42,14 @@ def run(
     if output:
         check_output(output, [model_file, *files], TABLE_OUTPUTS + (_GRID_OUTPUTS if grid else ()))
     model, options = load(model_file), TableOptions(**reading_flags)
+    if output:
+        spare_source(output, model, model_file)
     predictor = _Predictor(model, level, include_noise=not signal)
     if grid:
         axes = grid_axes(model, grid, options)
         points = pd.MultiIndex.from_product(axes.values(), names=axes).to_frame(index=False)
-        frames: Iterable[pd.DataFrame] = [predictor.beside(points, points)]
+        shown = pd.DataFrame({mode.name: mode.as_query(points[mode.name]) for mode in modes_of(model)})
+        frames: Iterable[pd.DataFrame] = [predictor.beside(shown, points)]
     else:
         frames = (
             predictor.beside(input_columns(table, output), table.frame, table.notes)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
-from bayestensor.cli.outputs import check_output
+from bayestensor.cli.outputs import check_output, spare_source
 from bayestensor.cli.printing import Outcome
 from bayestensor.estimators.description import is_array_model
 from bayestensor.estimators.loading import load
@@ -25,6 +25,8 @@ def run(model_file: Path, output: Path, include_noise: bool, std_output: Path | 
     elif include_noise:
         raise ValueError("--include-noise changes the standard deviation only; ask for that with --std FILE")
     model = load(model_file)
+    for path in filter(None, (output, std_output)):
+        spare_source(path, model, model_file)
     if not is_array_model(model):
         raise ValueError(
             f"{model_file} models a table. For values on a grid, use `bayestensor predict --grid`"

@@ -1,15 +1,16 @@
 """`bayestensor report`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from bayestensor.cli.outputs import PAGES, check_output
+from bayestensor.cli.outputs import PAGES, check_output, source_name
 from bayestensor.cli.printing import Outcome
 from bayestensor.cli.queries import as_queries, reading_of
 from bayestensor.estimators.description import is_array_model, quantity_of
 from bayestensor.estimators.loading import load
-from bayestensor.files.arrays.read import read_array
+from bayestensor.files.arrays.read import read_arrays
 from bayestensor.files.tables.read import read_like
 from bayestensor.files.tables.reading import TableOptions
 
@@ -27,14 +28,12 @@ def run(
     model, options = load(model_file), TableOptions(**reading_flags)
     data: tuple[Any, ...] = ()
     if files and is_array_model(model):
-        if len(files) > 1:
-            raise ValueError("name one file of data for an array's model")
         remembered = model.notes.get("array_reading", {})
-        missing = [*remembered.get("missing", []), *options.missing]
-        if variable is None and files[0].resolve().name == model.notes.get("source"):
+        options = replace(options, missing=(*remembered.get("missing", []), *options.missing))
+        if variable is None and source_name(files) == model.notes.get("source"):
             variable = model.notes["variable"]
         data = (
-            read_array(files[0], variable, missing, included_only or remembered.get("included_only")).values,
+            read_arrays(files, variable, options, included_only or remembered.get("included_only")).values,
         )
     elif files:
         reading = reading_of(model)

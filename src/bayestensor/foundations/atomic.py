@@ -1,11 +1,14 @@
 """Writing that either finishes or leaves the old file whole."""
 
+import errno
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
@@ -21,7 +24,7 @@ def atomic_path(path: str | os.PathLike[str], *, folder: bool = False) -> Iterat
         return
     target = given.resolve()
     check_writable(given, folder=folder)
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".bayestensor-") as scratch:
+    with _naming_a_full_disk(given), _scratch_beside(target) as scratch:
         draft = Path(scratch, "draft" + given.suffix)
         yield draft
         if folder:
@@ -37,8 +40,35 @@ def check_writable(path: Path, *, folder: bool = False) -> None:
         raise FileNotFoundError(f"cannot write {path}: the folder {path.parent} does not exist")
     if target.is_dir() and not folder:
         raise IsADirectoryError(f"cannot write {path}: it is a folder")
-    if not os.access(target if target.exists() else target.parent, os.W_OK):
-        raise PermissionError(f"cannot write {path}: it or its folder is read-only")
+    if target.exists() and not os.access(target, os.W_OK):
+        raise PermissionError(f"cannot write {path}: it is read-only")
+    if path.is_char_device() or path.is_fifo():
+        return
+    # Even a file that may be written is replaced through its folder, and only trying shows if that works.
+    with _naming_a_full_disk(path):
+        try:
+            _scratch_beside(target).cleanup()
+        except OSError as error:
+            if error.errno in _FULL:
+                raise
+            raise PermissionError(f"cannot write {path}: its folder is read-only") from error
+
+
+def _scratch_beside(target: Path) -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(dir=target.parent, prefix=".bayestensor-")
+
+
+@contextmanager
+def _naming_a_full_disk(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _FULL:
+            raise
+        raise OSError(
+            error.errno,
+            f"cannot write {path}: the disk is full or a limit is reached ({os.strerror(error.errno)})",
+        ) from error
 
 
 def _replace_file(draft: Path, target: Path) -> None:

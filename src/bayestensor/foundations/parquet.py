@@ -22,6 +22,10 @@ _PARTITION_TYPES = {
 }
 
 
+class SchemaError(ValueError):
+    """The files of one data set disagree about a column."""
+
+
 def parquet_files(path: Path) -> list[Path]:
     """A file, or the Parquet files of a folder or pattern, in the order of their numbers."""
     if path.is_file():
@@ -87,7 +91,7 @@ def _merged(known: pa.Field, field: pa.Field, file: Path) -> pa.Field:
         return pa.unify_schemas(schemas, promote_options="permissive").field(0)
     except pa.ArrowException:
         is_time = all(map(pa.types.is_timestamp, types))
-        raise ValueError(
+        raise SchemaError(
             f"The column {field.name!r} holds {field.type} in {file}, but {known.type} in the files before "
             f"it. Give all of them {'a time zone, or none' if is_time else 'the same type'}"
         ) from None

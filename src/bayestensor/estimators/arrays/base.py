@@ -13,7 +13,7 @@ from bayestensor.dense import results
 from bayestensor.dense.noise.cells import CellRecord
 from bayestensor.dense.noise.model import NoiseModel
 from bayestensor.estimators.arrays import checks, predictive
-from bayestensor.estimators.arrays.labels import Labels, contraction, is_labelled, values_of
+from bayestensor.estimators.arrays.labels import Labels, as_one_array, contraction, is_labelled, values_of
 from bayestensor.estimators.base import Model
 from bayestensor.foundations.memory import require_memory
 from bayestensor.foundations.train import checked_weights
@@ -100,6 +100,7 @@ class ArrayModel(Model, Generic[Signal]):
     def outliers(self, X: Any) -> Any:
         """A mask over the fitted array `X`, with its labels: true in the cells that were set aside."""
         check_is_fitted(self)
+        X = as_one_array(X)
         dims = self.dims_ if is_labelled(X) and set(X.dims) == set(self.dims_ or ()) else None
         ordered = X if dims is None else X.transpose(*dims)
         if np.shape(ordered) != self.shape_:
@@ -183,6 +184,7 @@ class ArrayModel(Model, Generic[Signal]):
 
 def unlabelled(X: Any) -> tuple[Any, Labels | None]:
     """What `fit` was given, checked, and its labels."""
+    X = as_one_array(X)
     labels = Labels.of(X) if is_labelled(X) else None
     return checks.checked_array(X if labels is None else values_of(X)), labels
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from bayestensor.estimators.arrays.checks import MOST_CELLS_LOADED, axis_number
 from bayestensor.foundations.typing import Array
+from bayestensor.foundations.valid_range import PACKING_ATTRIBUTES, RANGE_ATTRIBUTES, valid_range
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -25,8 +26,22 @@ def is_labelled(X: Any) -> bool:
     return xarray is not None and isinstance(X, xarray.DataArray)
 
 
+def as_one_array(X: Any) -> Any:
+    """A list or dict of labelled matrices, one for each sample, as a DataArray. Anything else as it is."""
+    samples = X if isinstance(X, dict) else dict(enumerate(X)) if isinstance(X, list | tuple) else {}
+    if not (samples and all(is_labelled(one) or hasattr(one, "iloc") for one in samples.values())):
+        return X
+    from bayestensor.estimators.arrays.stacks import stacked
+
+    return stacked(samples)
+
+
 def values_of(X: "xr.DataArray") -> Any:
     """The array inside. A large one that xarray opened from a file stays there, to be read in blocks."""
+    stored = X.encoding.get("dtype")
+    # xarray forgets the encoding of a result, whose values the file's range no longer describes.
+    if stored is not None and (valid := valid_range({**X.encoding, **X.attrs}, np.dtype(stored))):
+        return X.where((np.float64(valid[0]) <= X) & (np.float64(valid[1]) >= X)).data
     is_large_file = not X.chunks and "source" in X.encoding and X.size > MOST_CELLS_LOADED
     return X.variable if is_large_file else X.data
 
@@ -42,7 +57,10 @@ class Labels:
 
     @classmethod
     def of(cls, X: "xr.DataArray") -> Self:
-        return cls(X.dims, X.coords.to_dataset().compute().copy(deep=True).coords, X.name, dict(X.attrs))
+        # A range of packed values would mask the results, once they are in a file.
+        stale = RANGE_ATTRIBUTES if X.encoding.keys() & PACKING_ATTRIBUTES else ()
+        attrs = {key: value for key, value in X.attrs.items() if key not in stale}
+        return cls(X.dims, X.coords.to_dataset().compute().copy(deep=True).coords, X.name, attrs)
 
     def dimension_coordinates(self) -> dict[Hashable, Array]:
         return {dim: self.coords[dim].to_numpy() for dim in self.dims if dim in self.coords}

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayestensor.dense.noise.model import NoiseModel
 from bayestensor.estimators.arrays.checks import axis_number, checked_values, loaded, observed_cells
-from bayestensor.estimators.arrays.labels import Labels, is_labelled
+from bayestensor.estimators.arrays.labels import Labels, as_one_array, is_labelled, values_of
 from bayestensor.foundations.memory import require_memory
 from bayestensor.foundations.typing import Array
 
@@ -19,14 +19,14 @@ class SliceStack:
     """
 
     def __init__(self, model_shape: tuple[int, ...], model_labels: Labels | None, X: Any, axis: Any) -> None:
-        n_modes = len(model_shape)
+        n_modes, X = len(model_shape), as_one_array(X)
         self.labels: Labels | None = None
         self.dims = X.dims if is_labelled(X) else ()
         names = model_labels.dims if model_labels else self.dims if len(self.dims) == n_modes else ()
         self.axis = axis_number(axis, names, n_modes, "axis")
         if self.dims:
             X = X if model_labels is None else _on_model_coordinates(X, model_labels, self.axis)
-            self.labels, X = Labels.of(X), X.data
+            self.labels, X = Labels.of(X), values_of(X)
         array = checked_values(X)
         self.is_single = len(array.shape) == n_modes - 1
         others = model_shape[: self.axis] + model_shape[self.axis + 1 :]

@@ -1,4 +1,4 @@
-"""The array that a file holds: in memory, or as a Dask array if it is large."""
+"""The array that a file holds, in memory or as a Dask array if it is large; or that of several samples."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,12 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from bayestensor.files.arrays.containers import list_arrays
-from bayestensor.files.arrays.stored import STREAM_BYTES, StoredArray, with_neighbours_as_axes
-from bayestensor.files.formats import FileError, listing, reading_as
+from bayestensor.files import formats
+from bayestensor.files.arrays import cf
+from bayestensor.files.arrays.choice import chosen_array
+from bayestensor.files.arrays.coordinates import describing, with_coordinates
+from bayestensor.files.arrays.sources import list_arrays
+from bayestensor.files.arrays.stored import STREAM_BYTES, StoredArray
+from bayestensor.files.formats import FileError, reading_as, suffix, uncompressed
 from bayestensor.files.missing import SURVEY_SIZE, Codes, refuse_suspect_code, survey
+from bayestensor.files.tables.reading import TableOptions
 from bayestensor.foundations.memory import require_memory
 from bayestensor.foundations.typing import Array
+from bayestensor.foundations.valid_range import valid_range
+
+_MATRICES = (*formats.TEXT, *formats.WORKBOOKS)
 
 
 @dataclass(frozen=True)
@@ -22,6 +30,61 @@ class ArrayData:
     """A NumPy or Dask array, inside a `DataArray` if the file labels its axes."""
     name: str
     notes: list[str]
+
+
+def array_files(paths: Sequence[Path]) -> list[Path]:
+    """The paths, with each folder that is no Zarr store replaced by the samples in it."""
+    files = []
+    for path in paths:
+        is_folder = path.is_dir() and not formats.is_zarr(path) and suffix(path) != ".zarr"
+        found = (
+            formats.members(path, (*formats.ARRAYS, *_MATRICES, *formats.PARQUET)) if is_folder else [path]
+        )
+        if not found:
+            raise FileError(f"the folder {path} holds no file of a matrix or an array")
+        files += found
+    formats.refuse_repeats(files)
+    return files
+
+
+def read_arrays(
+    paths: Sequence[Path],
+    variable: str | None = None,
+    options: TableOptions | None = None,
+    included_only: bool = False,
+    stream: bool = False,
+) -> ArrayData:
+    """One file's array, or those of several files, folders or sheets along a new first axis, `sample`."""
+    from bayestensor.estimators.arrays.stacks import stacked
+
+    options, files = options or TableOptions(), array_files(paths)
+    if tables := [file for file in files if suffix(file) in formats.PARQUET]:
+        raise FileError(
+            f"{tables[0]} is a table, not an array. For a table of readings, use `bayestensor fit`"
+        )
+    is_matrix = [suffix(uncompressed(file)) in _MATRICES for file in files]
+    if len(set(is_matrix)) > 1:
+        raise FileError(
+            f"{files[is_matrix.index(True)]} and {files[is_matrix.index(False)]} are of different kinds. "
+            "Name the samples' files alone"
+        )
+    if is_matrix[0]:
+        samples, names, notes = _matrices(files, options)
+    else:
+        arrays = [read_array(file, variable, options.missing, included_only, stream) for file in files]
+        if len(arrays) == 1:
+            return arrays[0]
+        samples, names = [array.values for array in arrays], _sample_names(files)
+        notes = list(dict.fromkeys(note for array in arrays for note in array.notes))
+    require_memory(16 * len(samples) * samples[0].size, "Stacking these samples", "Join them in one file.")
+    values = stacked(dict(zip(names, samples, strict=True))) if len(samples) > 1 else samples[0]
+    name = str(values.name or "X")
+    if is_matrix[0]:
+        codes = Codes.of(name, options.missing)
+        values = values.copy(data=_without_codes(values.to_numpy(), codes, None))
+        if not codes.all_real:
+            refuse_suspect_code(survey(values.to_numpy()), f"the array of {paths[0]}")
+    return ArrayData(values, name, notes)
 
 
 def read_array(
@@ -33,13 +96,10 @@ def read_array(
 ) -> ArrayData:
     """Read `variable`, or the file's only array of three or more modes. A `missing` code becomes NaN."""
     arrays = list_arrays(path)
-    stored = _choose(arrays, variable, path)
-    if stored.dtype.kind == "c":
-        raise FileError(f"{path}: {stored.name!r} holds complex numbers; save its real part or its magnitude")
-    codes = Codes.of(stored.name, missing)
-    notes = []
+    raw = chosen_array(arrays, variable, path)
+    codes, notes = Codes.of(raw.name, missing), []
     with reading_as("an array", path):
-        stored = with_neighbours_as_axes(stored, arrays)
+        stored, valid = cf.decoded(with_coordinates(raw, arrays)), valid_range(raw.attrs, raw.dtype)
         if stored.included and (kept := tuple(map(len, stored.included))) != stored.shape:
             if included_only:
                 stored = _included_part(stored, stored.included)
@@ -50,59 +110,64 @@ def read_array(
                 )
     is_large = stored.size * stored.dtype.itemsize > STREAM_BYTES and stored.native_chunks != stored.shape
     can_stream = find_spec("dask") is not None and stored.size > 0
-    streamed = _streamed(stored, codes, path) if can_stream and (stream or is_large) else None
-    values, sample = streamed or _whole(stored, codes, path)
+    streamed = _streamed(stored, codes, valid, path) if can_stream and (stream or is_large) else None
+    values, sample = streamed or _whole(stored, codes, valid, path, notes)
+    if raw.fill in cf.ORDINARY_FILLS and (sample == (fill := cf.unpacked(raw, raw.fill))).any():
+        notes.append(
+            f"Cells of {fill!r}, the file's fill value, were taken as real. If they are gaps, add "
+            f"--missing={fill!r}."
+        )
     if not codes.all_real:
         refuse_suspect_code(sample, f"{path}: {stored.name!r}")
     return ArrayData(_labelled(values, stored), stored.name, notes)
 
 
-def _choose(arrays: list[StoredArray], variable: str | None, path: Path) -> StoredArray:
-    if not arrays:
-        raise FileError(f"{path} holds no array of numbers (pickled objects are never loaded)")
-    if variable is None:
-        choices = [[array for array in arrays if array.n_modes >= 3], arrays]
-    else:
-        name = variable.lstrip("/")
-        choices = [
-            [array for array in arrays if array.name == name],
-            [
-                array
-                for array in arrays
-                if name.lower() in (array.name.lower(), array.name.lower().split("/")[-1])
-            ],
-        ]
-    for choice in choices:
-        if len(choice) == 1:
-            return choice[0]
-    problem = (
-        "holds several arrays" if variable is None else f"has no single array of numbers named {variable!r}"
-    )
-    largest_first = sorted(arrays, key=lambda array: -array.n_modes)
-    held = listing([f"{array.name} ({'×'.join(map(str, array.shape))})" for array in largest_first])
-    raise FileError(f"{path} {problem}: {held}. Choose one, as in --variable {largest_first[0].name}")
+def _matrices(files: list[Path], options: TableOptions) -> tuple[list[Any], list[str], list[str]]:
+    from bayestensor.files.arrays.matrices import matrices_of
+    from bayestensor.files.arrays.sources.grids import grids_in
+
+    grids = [grid for file in files for grid in grids_in(file, options)]
+    stems = dict(zip(files, _sample_names(files), strict=True)) if len(files) > 1 else {}
+    names = [" ".join(filter(None, (stems.get(grid.path), grid.sheet))) for grid in grids]
+    matrices, note = matrices_of(grids, options)
+    return matrices, names, [note]
+
+
+def _sample_names(files: list[Path]) -> list[str]:
+    stems = [uncompressed(file).stem for file in files]
+    return stems if len(set(stems)) == len(stems) else list(map(str, files))
 
 
 def _included_part(stored: StoredArray, included: list[Array]) -> StoredArray:
-    axes = [
-        axis if axis.values is None else replace(axis, values=axis.values[kept])
-        for axis, kept in zip(stored.axes or [], included, strict=True)
-    ]
-    return StoredArray.in_memory(stored.name, stored[np.ix_(*included)], axes=axes)
+    kept = dict(zip(stored.dims or (), included, strict=True))
+    coords = {dim: coord._replace(values=coord.values[kept[dim]]) for dim, coord in stored.coords.items()}
+    part = StoredArray.in_memory(stored.name, stored[np.ix_(*included)])
+    return replace(part, dims=stored.dims, coords=coords)
 
 
-def _whole(stored: StoredArray, codes: Codes, path: Path) -> tuple[Array, Array]:
+Range = tuple[float, float] | None
+
+
+def _whole(
+    stored: StoredArray, codes: Codes, valid: Range, path: Path, notes: list[str]
+) -> tuple[Array, Array]:
     require_memory(
         stored.size * stored.dtype.itemsize,
         f"Reading {stored.name!r} from {path}",
         'An array without gaps is streamed if Dask is installed: pip install ".[dask]".',
     )
     with reading_as("an array", path):
-        values = _without_codes(stored[...], codes)
+        values = stored[...]
+    if count := np.count_nonzero(_outside(values, valid)):
+        where = f"outside the valid range that the file declares for {stored.name!r}"
+        if count == np.count_nonzero(~np.isnan(values)):
+            raise FileError(f"{path}: every value lies {where}. Mend or remove that attribute")
+        notes.append(f"{count:,} cells lie {where}, and are missing.")
+    values = _without_codes(values, codes, valid)
     return values, survey(values)
 
 
-def _streamed(stored: StoredArray, codes: Codes, path: Path) -> tuple[Any, Array] | None:
+def _streamed(stored: StoredArray, codes: Codes, valid: Range, path: Path) -> tuple[Any, Array] | None:
     """A Dask array and its survey, or None if it has gaps, which are only fitted in memory."""
     import dask
     import dask.array
@@ -112,29 +177,31 @@ def _streamed(stored: StoredArray, codes: Codes, path: Path) -> tuple[Any, Array
     values = dask.array.from_array(stored, block, name=False, fancy=False, meta=empty, inline_array=True)
     blocks = values.to_delayed().ravel()
     cells_each = max(SURVEY_SIZE // len(blocks), 1000)
+    surveys = (dask.delayed(_survey_of_block)(part, codes, valid, cells_each) for part in blocks)
     with reading_as("an array", path):
-        surveys = dask.compute(*(dask.delayed(_survey_of_block)(part, codes, cells_each) for part in blocks))
-    sample = np.concatenate(surveys)
+        sample = np.concatenate(dask.compute(*surveys))
     return None if np.isnan(sample).any() else (values, sample)
 
 
-def _without_codes(values: Array, codes: Codes) -> Array:
-    return np.where(codes.found_in(values), np.nan, values) if codes.numbers else values
+def _outside(values: Array, valid: Range) -> Any:
+    return valid is not None and (values < np.float64(valid[0])) | (values > np.float64(valid[1]))
 
 
-def _survey_of_block(values: Array, codes: Codes, n_cells: int) -> Array:
-    values = _without_codes(values, codes)
+def _without_codes(values: Array, codes: Codes, valid: Range) -> Array:
+    gaps = _outside(values, valid) | (bool(codes.numbers) and codes.found_in(values))
+    return np.where(gaps, np.nan, values) if np.any(gaps) else values
+
+
+def _survey_of_block(values: Array, codes: Codes, valid: Range, n_cells: int) -> Array:
+    values = _without_codes(values, codes, valid)
     # The minimum is NaN if any cell is.
     return np.append(survey(values, n_cells), values.min())
 
 
 def _labelled(values: Any, stored: StoredArray) -> Any:
-    if stored.axes is None:
+    if stored.dims is None:
         return values
     import xarray as xr
 
-    coords = {
-        axis.name: (axis.name, axis.values, axis.attrs) for axis in stored.axes if axis.values is not None
-    }
-    dims = [axis.name for axis in stored.axes]
-    return xr.DataArray(values, coords, dims, name=stored.name.rpartition("/")[2], attrs=stored.attrs)
+    coords = {name: tuple(coord) for name, coord in stored.coords.items()}
+    return xr.DataArray(values, coords, stored.dims, name=stored.leaf, attrs=describing(stored.attrs))

@@ -1,9 +1,10 @@
-"""An array in a file, known by its shape and labels before any of its cells is read."""
+"""An array in a file, known by its shape and attributes before any of its cells is read."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,11 +15,10 @@ STREAM_BYTES = 1 << 30
 BLOCK_BYTES = 1 << 26
 
 
-@dataclass(frozen=True)
-class Axis:
-    name: str
-    values: Array | None = None
-    attrs: dict[str, Any] = field(default_factory=dict)
+class Coordinate(NamedTuple):
+    dims: tuple[str, ...]
+    values: Array
+    attrs: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -29,16 +29,30 @@ class StoredArray:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     read: Callable[[Any], Array]
-    axes: list[Axis] | None = None
+    dims: tuple[str, ...] | None = None
+    coords: dict[str, Coordinate] = field(default_factory=dict)
     attrs: dict[str, Any] = field(default_factory=dict)
+    fill: Any = None
+    """The value that the format gives to cells which were never written."""
     native_chunks: tuple[int, ...] | None = None
     first_axis_fastest: bool = False
     included: list[Array] | None = None
     """The indices along each axis that a PLS Toolbox dataset marks as included."""
+    aliases: tuple[str, ...] = ()
+    """The names of links to it."""
+    is_elsewhere: bool = False
+    """Whether other files hold its cells."""
+    fault: str | None = None
+    """Why it cannot be read. Its shape may then be unknown."""
 
     @classmethod
     def in_memory(cls, name: str, values: Array, **labels: Any) -> "StoredArray":
         return cls(name, values.shape, values.dtype, values.__getitem__, native_chunks=values.shape, **labels)
+
+    @property
+    def leaf(self) -> str:
+        """Its name within its group."""
+        return self.name.rpartition("/")[2]
 
     @property
     def ndim(self) -> int:
@@ -53,6 +67,10 @@ class StoredArray:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def is_numeric(self) -> bool:
+        return self.dtype.kind in "biufc"
+
     def __getitem__(self, key: Any) -> Array:
         return self.read(key)
 
@@ -65,27 +83,25 @@ class StoredArray:
         return tuple(block)
 
 
-def with_neighbours_as_axes(array: StoredArray, neighbours: Sequence[StoredArray]) -> StoredArray:
-    """Label each axis by the file's one monotonic vector of its length, if no other axis has that length."""
-    rulers: dict[int, list[Axis]] = {}
-    for vector in neighbours:
-        if vector.n_modes == 1 and array.shape.count(vector.size) == 1 and vector.size > 2:
-            values = vector[...].ravel()
-            if (values[1:] > values[:-1]).all() or (values[1:] < values[:-1]).all():
-                name = vector.name.rpartition("/")[2]
-                rulers.setdefault(vector.size, []).append(Axis(name, values, vector.attrs))
-    if array.axes is not None or not any(len(found) == 1 for found in rulers.values()):
-        return array
-    found = [rulers.get(size, []) for size in array.shape]
-    return replace(
-        array, axes=[own[0] if len(own) == 1 else Axis(f"dim_{at}") for at, own in enumerate(found)]
-    )
+def number_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """HDF5 and NetCDF have no complex type, and hold such numbers as records of two parts."""
+    parts = [name.lower()[:1] for name in dtype.names or ()]
+    return np.dtype(complex) if parts == ["r", "i"] else dtype
 
 
-def describing(attrs: Mapping[Any, Any]) -> dict[str, Any]:
-    """The attributes that say what a quantity is. Those that say how it was stored no longer hold."""
-    kept = {key: attrs[key] for key in ("units", "long_name", "standard_name") if key in attrs}
-    return {
-        key: text.decode(errors="replace") if isinstance(text, bytes) else str(text)
-        for key, text in kept.items()
-    }
+def with_their_stack(name: str, members: list[StoredArray], shape: tuple[int, ...]) -> list[StoredArray]:
+    """The arrays in a MATLAB cell of this shape and, if they are matrices alike, all of them as one array."""
+    alike = len({member.shape for member in members}) == 1 and len(members) == math.prod(shape) > 1
+    if not alike or members[0].n_modes < 2 or not all(member.is_numeric for member in members):
+        return members
+    whole = (*(size for size in shape if size > 1), *members[0].shape)
+    dtype = np.result_type(*(member.dtype for member in members))
+    return [
+        StoredArray(name, whole, dtype, partial(_read_stack, members, whole), native_chunks=whole),
+        *members,
+    ]
+
+
+def _read_stack(members: list[StoredArray], shape: tuple[int, ...], key: Any) -> Array:
+    # MATLAB counts a cell's members down its columns.
+    return np.stack([member[...] for member in members]).reshape(shape, order="F")[key]

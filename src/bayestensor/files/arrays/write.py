@@ -1,6 +1,8 @@
 """Writing an array, in memory or lazy, in the format that its file's name asks for."""
 
 import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +11,16 @@ import numpy as np
 from bayestensor.files import formats
 from bayestensor.files.formats import FileError, suffix
 from bayestensor.foundations.atomic import atomic_path
+from bayestensor.foundations.interrupts import signals_deferred
 from bayestensor.foundations.memory import require_memory
+from bayestensor.foundations.valid_range import RANGE_ATTRIBUTES
 
-_ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 _MATLAB_BYTES = 2**31
 
 
 def check_array_output(path: Path) -> None:
     """A folder is only ever replaced if it is a Zarr store."""
-    if path.is_dir() and any(path.iterdir()) and not any((path / name).exists() for name in _ZARR_MARKERS):
+    if path.is_dir() and any(path.iterdir()) and not formats.is_zarr(path):
         raise FileError(f"cannot write {path}: it is a folder with other contents")
 
 
@@ -27,25 +30,51 @@ def write_arrays(arrays: dict[str, Any], path: Path) -> None:
     The blocks of a Dask array must be slabs that follow each other in C order, as `reconstruct` makes them.
     """
     check_array_output(path)
-    with atomic_path(path, folder=suffix(path) == ".zarr") as draft:
+    arrays = {name: _without_range(array) for name, array in arrays.items()}
+    is_lazy = not all(isinstance(_cells(array), np.ndarray) for array in arrays.values())
+    with atomic_path(path, folder=suffix(path) == ".zarr") as draft, _stoppable_between_blocks(is_lazy):
         if suffix(path) == ".npy":
             (array,) = arrays.values()
             _write_npy(_cells(array), draft)
         elif suffix(path) in (".npz", ".mat"):
             _write_whole(arrays, draft)
+        elif suffix(path) == ".zarr":
+            from bayestensor.files.arrays.sinks import zarr_sink
+
+            with zarr_sink(draft) as store:
+                _write_zarr(arrays, store)
         elif suffix(path) in formats.HDF5:
             _write_hdf5(arrays, draft)
-        elif suffix(path) == ".zarr":
-            _write_zarr(arrays, draft)
         else:
             try:
                 _dataset(arrays).to_netcdf(draft, engine="netcdf4")
-            except RuntimeError as error:
+            except (RuntimeError, PermissionError) as error:
+                # The NetCDF library keeps the cause to itself.
                 raise OSError(f"cannot write {path}; is the disk full? ({error})") from error
+
+
+@contextmanager
+def _stoppable_between_blocks(is_lazy: bool) -> Iterator[None]:
+    with signals_deferred() as stop_if_asked, ExitStack() as stack:
+        if is_lazy:
+            import dask
+            from dask.callbacks import Callback
+
+            stack.enter_context(dask.config.set(scheduler="synchronous"))
+            stack.enter_context(Callback(pretask=stop_if_asked))
+        yield
 
 
 def _is_labelled(array: Any) -> bool:
     return hasattr(array, "dims")
+
+
+def _without_range(array: Any) -> Any:
+    """The range that was valid for the data, perhaps while packed, must not mask results."""
+    if _is_labelled(array):
+        array = array.copy(deep=False)
+        array.attrs = {key: value for key, value in array.attrs.items() if key not in RANGE_ATTRIBUTES}
+    return array
 
 
 def _cells(array: Any) -> Any:
@@ -71,13 +100,11 @@ def _with_coordinates(arrays: dict[str, Any]) -> dict[str, Any]:
 
 def _write_npy(cells: Any, path: Path) -> None:
     with path.open("wb") as file:
-        if isinstance(cells, np.ndarray):
-            np.save(file, cells)
-            return
         header = {"descr": cells.dtype.str, "fortran_order": False, "shape": cells.shape}
         np.lib.format.write_array_header_1_0(file, header)
-        for block in cells.blocks.ravel():
-            file.write(np.ascontiguousarray(block.compute()).data)
+        # NumPy's own writer does not say why it failed.
+        for block in [cells] if isinstance(cells, np.ndarray) else cells.blocks.ravel():
+            file.write(np.ascontiguousarray(block).data)
 
 
 def _write_whole(arrays: dict[str, Any], path: Path) -> None:
@@ -102,7 +129,9 @@ def _write_whole(arrays: dict[str, Any], path: Path) -> None:
 def _write_hdf5(arrays: dict[str, Any], path: Path) -> None:
     import h5py
 
-    with h5py.File(path, "w") as file:
+    from bayestensor.files.arrays.sinks import hdf5_sink
+
+    with hdf5_sink(path) as sink, h5py.File(sink, "w") as file:
         for name, cells in _with_coordinates(arrays).items():
             if cells.dtype.kind == "U":
                 file[name] = cells.astype(h5py.string_dtype())
@@ -111,7 +140,7 @@ def _write_hdf5(arrays: dict[str, Any], path: Path) -> None:
                 file[name].attrs.update(getattr(arrays.get(name), "attrs", {}))
 
 
-def _write_zarr(arrays: dict[str, Any], path: Path) -> None:
+def _write_zarr(arrays: dict[str, Any], store: Any) -> None:
     import zarr
 
     first, *others = arrays.values()
@@ -121,10 +150,10 @@ def _write_zarr(arrays: dict[str, Any], path: Path) -> None:
         texts = {
             name: coord.astype(object) for name, coord in dataset.coords.items() if coord.dtype.kind == "U"
         }
-        dataset.assign_coords(texts).to_zarr(path, consolidated=False)
+        dataset.assign_coords(texts).to_zarr(store, consolidated=False)
     else:
         chunks: Any = getattr(first, "chunksize", "auto")
-        _store(first, zarr.create_array(path, shape=first.shape, dtype=first.dtype, chunks=chunks))
+        _store(first, zarr.create_array(store, shape=first.shape, dtype=first.dtype, chunks=chunks))
 
 
 def _dataset(arrays: dict[str, Any]) -> Any:

@@ -88,7 +88,11 @@ def is_text(column: pa.Array) -> bool:
 
 
 def as_text(column: pa.Array) -> pa.Array:
-    if pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
+    kind = column.type
+    if pa.types.is_duration(kind):
+        # Arrow would give the count without its unit.
+        return pa.array(column.to_pandas().astype("string"), pa.string())
+    if pa.types.is_nested(kind) or "binary" in str(kind) or isinstance(kind, pa.BaseExtensionType):
         return pa.array([None if cell is None else str(cell) for cell in column.to_pylist()], pa.string())
     return pc.utf8_trim_whitespace(column if is_text(column) else column.cast(pa.string()))
 

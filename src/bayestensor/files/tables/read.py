@@ -133,17 +133,22 @@ def table_files(paths: Sequence[Path]) -> list[Path]:
     """The paths, with each folder that is not a Parquet data set replaced by the tables in it."""
     files = []
     for path in paths:
-        if suffix(path) in (*formats.ARRAYS, ".bt"):
-            raise FileError(f"{path} is not a table. For an array, use `bayestensor decompose`")
-        if path.is_dir() and not is_parquet(path):
-            tables = sorted(member for member in path.iterdir() if _is_table(member))
-            if not tables:
-                raise FileError(f"the folder {path} holds no CSV, spreadsheet or Parquet file")
-            files += tables
-        else:
-            files.append(path)
-    if len({file.resolve() for file in files}) < len(files):
-        raise FileError("a file is named twice, which would count its rows twice")
+        formats.refuse_model(path)
+        is_folder = path.is_dir() and not formats.is_zarr(path)
+        found = formats.members(path, (*formats.TEXT, *formats.WORKBOOKS)) if is_folder else [path]
+        if is_folder and is_parquet(path):
+            if found:
+                raise FileError(
+                    f"the folder {path} holds both Parquet and {found[0].name}; name the files to read"
+                )
+            found = [path]
+        arrays = formats.members(path, formats.ARRAYS) if not found else [path]
+        if arrays and (suffix(arrays[0]) in formats.ARRAYS or formats.is_zarr(arrays[0])):
+            raise FileError(f"{arrays[0]} is not a table. For an array, use `bayestensor decompose`")
+        if not found:
+            raise FileError(f"the folder {path} holds no CSV, spreadsheet or Parquet file")
+        files += found
+    formats.refuse_repeats(files)
     return files
 
 
@@ -157,11 +162,6 @@ def read_cells(
 
         return read_workbook(path, wanted, options.sheet).without_empty_rows()
     return read_delimited(path, wanted, options, quantities).without_empty_rows()
-
-
-def _is_table(path: Path) -> bool:
-    is_aside = path.name.lower().startswith((".", "~$", "readme", "license"))
-    return suffix(path) in (*formats.TEXT, *formats.WORKBOOKS) and not is_aside
 
 
 def _column(cells: Cells, spec: str) -> Column:

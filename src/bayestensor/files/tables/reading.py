@@ -1,6 +1,6 @@
 """What the user says about a table, and what a model remembers of how its table was read."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal
 
 Kind = Literal["number", "date", "time", "label"]
@@ -18,6 +18,11 @@ class TableOptions:
     skip_lines: frozenset[int] = frozenset()
     missing: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
+
+    @classmethod
+    def taken_from(cls, flags: dict[str, Any]) -> "TableOptions":
+        """Those of `flags` that are about reading, which are removed from it."""
+        return cls(**{own.name: flags.pop(own.name) for own in fields(cls) if own.name in flags})
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,15 @@
 """Writing tables. What was text stays text, also once a spreadsheet opens it."""
 
+import contextlib
+import datetime
+import decimal
+import io
 import itertools
+import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
@@ -23,6 +28,8 @@ from bayestensor.foundations.atomic import atomic_path
 TABLE_OUTPUTS = (".csv", ".tsv", ".xlsx", *formats.PARQUET)
 
 _SHEET_ROWS = 1_048_575
+# Spreadsheets count days from 1900, and disagree on its February.
+_FIRST_SHEET_DAY = datetime.date(1900, 3, 1)
 _FORMULA = r"^\s*[-+=@]"
 _SIGNED_NUMBER = r"^\s*[-+][\d.,]*([eE][-+]?\d+)?\s*$"
 _CODE_NOT_NUMBER = r"^(0\d|\d{16})"
@@ -40,7 +47,11 @@ def input_columns(table: Table, output: Path | None) -> pd.DataFrame:
     frame = frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True)
     for column in table.reading.modes if typed else []:
         if column.kind == "date" and column.name in frame:
-            frame[column.name] = table.frame[column.name]
+            moments = table.frame[column.name]
+            zone = getattr(getattr(frame[column.name].dtype, "pyarrow_dtype", None), "tz", None) or "UTC"
+            frame[column.name] = (
+                moments.dt.tz_localize("UTC").dt.tz_convert(zone) if column.zoned else moments
+            )
     return frame
 
 
@@ -50,10 +61,16 @@ def write_table(frames: Iterable[pd.DataFrame], path: Path) -> None:
         if suffix(path) in formats.PARQUET:
             _write_parquet(map(_arrow, frames), draft)
         elif suffix(path) == ".xlsx":
-            _write_workbook(map(_arrow, frames), draft)
+            _write_workbook({"bayestensor": map(_arrow, frames)}, draft)
         else:
             with draft.open("wb") as file:
                 write_csv(frames, file, "\t" if suffix(path) == ".tsv" else ",")
+
+
+def write_sheets(sheets: Mapping[str, pd.DataFrame], path: Path) -> None:
+    """Write a workbook with a sheet for each table. Names are made to suit a sheet."""
+    with atomic_path(path) as draft:
+        _write_workbook({name: iter([_arrow(frame)]) for name, frame in sheets.items()}, draft)
 
 
 def write_csv(frames: Iterable[pd.DataFrame], file: BinaryIO, delimiter: str = ",") -> None:
@@ -63,8 +80,7 @@ def write_csv(frames: Iterable[pd.DataFrame], file: BinaryIO, delimiter: str = "
             file.write(
                 pd.DataFrame(columns=names).to_csv(sep=delimiter, index=False, lineterminator="\n").encode()
             )
-        columns = [_defused(column) if is_text(column) else _plain_dates(column) for column in table.columns]
-        rows = pa.table(columns, names)
+        rows = pa.table(list(map(_csv_column, table.columns)), names)
         # Arrow quotes all text or none, and some readers take a number in quotes for text.
         try:
             text = _csv_rows(rows, delimiter, "none")
@@ -116,10 +132,13 @@ def _defused(text: pa.Array) -> pa.Array:
     return pc.if_else(risky, pc.utf8_replace_slice(text, 0, 0, "'"), text)
 
 
-def _plain_dates(column: pa.Array) -> pa.Array:
-    if not pa.types.is_timestamp(column.type):
-        return column
-    return pc.replace_substring_regex(column.cast(pa.string()), r"( 00:00:00)?(\.0+)?$", "")
+def _csv_column(column: pa.Array) -> pa.Array:
+    if pa.types.is_timestamp(column.type):
+        return pc.replace_substring_regex(column.cast(pa.string()), r"( 00:00:00)?(\.0+)?$", "")
+    if pa.types.is_duration(column.type):
+        return as_text(column)
+    is_plain = pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type)
+    return column if is_plain else _defused(column if is_text(column) else as_text(column))
 
 
 def _write_parquet(tables: Iterator[pa.Table], path: Path) -> None:
@@ -129,30 +148,50 @@ def _write_parquet(tables: Iterator[pa.Table], path: Path) -> None:
             writer.write_table(table.cast(first.schema))
 
 
-def _write_workbook(tables: Iterator[pa.Table], path: Path) -> None:
+def _write_workbook(sheets: Mapping[str, Iterator[pa.Table]], path: Path) -> None:
     from openpyxl import Workbook
-    from openpyxl.cell import WriteOnlyCell
 
+    whole = {name: _sheetful(tables) for name, tables in sheets.items()}
+    book, archive = Workbook(write_only=True), io.BytesIO()
+    try:
+        for name, table in whole.items():
+            # Of a title's 31 characters, two are left for the number that tells namesakes apart.
+            sheet = book.create_sheet(re.sub(r"[][\\/*?:'\x00-\x1f]", "_", name)[:29])
+            rows = zip(*(column.to_pylist() for column in table.columns), strict=True)
+            for row in itertools.chain([table.column_names], rows):
+                sheet.append([_sheet_cell(sheet, value) for value in row])
+        book.save(archive)
+    finally:
+        # A sheet that was cut short would print a traceback when it is collected.
+        for sheet in book:
+            with contextlib.suppress(Exception):
+                sheet.close()
+    path.write_bytes(archive.getbuffer())
+
+
+def _sheetful(tables: Iterator[pa.Table]) -> pa.Table:
     table = next(tables)
-    for more in tables:
-        table = pa.concat_tables([table, more])
-        if len(table) > _SHEET_ROWS:
-            break
+    while len(table) <= _SHEET_ROWS and (more := next(tables, None)) is not None:
+        table = pa.concat_tables([table, more], promote_options="permissive")
     if len(table) > _SHEET_ROWS:
         raise FileError(f"a sheet holds only {_SHEET_ROWS:,} rows; write .csv or .parquet")
-    book = Workbook(write_only=True)
-    sheet = book.create_sheet("bayestensor")
+    return table
 
-    def cell(value: object) -> object:
-        if getattr(value, "tzinfo", None) is not None:
-            value = str(value)
-        if not isinstance(value, str):
+
+def _sheet_cell(sheet: Any, value: Any) -> Any:
+    """What a sheet has no type for becomes text: times with a zone, early dates, long integers."""
+    match value:
+        case None | bool() | decimal.Decimal() | datetime.timedelta():
             return value
-        text = WriteOnlyCell(sheet, re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f]", "", value))
-        text.data_type = "s"
-        return text
+        case float() if math.isfinite(value):
+            return value
+        case int() if abs(value) < 10**15:
+            return value
+        case datetime.date() | datetime.time() if getattr(value, "tzinfo", None) is None:
+            if isinstance(value, datetime.time) or value.toordinal() >= _FIRST_SHEET_DAY.toordinal():
+                return value
+    from openpyxl.cell import WriteOnlyCell
 
-    sheet.append(list(map(cell, table.column_names)))
-    for row in zip(*(column.to_pylist() for column in table.columns), strict=True):
-        sheet.append(list(map(cell, row)))
-    book.save(path)
+    text = WriteOnlyCell(sheet, re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f]", "", str(value)))
+    text.data_type = "s"
+    return text

@@ -27,7 +27,7 @@ def read_delimited(
     path: Path, wanted: Collection[str], options: TableOptions, quantities: Collection[str] = ()
 ) -> Cells:
     """`quantities` names the columns whose text is of no interest if it is all plain numbers."""
-    head = _text(path, options.encoding, _HEAD_CHARACTERS).split("\n", HEAD_ROWS)[:HEAD_ROWS]
+    head = file_text(path, options.encoding, _HEAD_CHARACTERS).split("\n", HEAD_ROWS)[:HEAD_ROWS]
     if not "".join(head).strip():
         raise FileError(f"{path} is empty")
     try:
@@ -46,14 +46,14 @@ def read_delimited(
                     str(path), layout.names, columns, lines, delimiter=layout.delimiter, decimal=decimal
                 )
 
-    body = "".join(_text(path, options.encoding).split("\n", layout.header_end)[layout.header_end :])
+    body = "".join(file_text(path, options.encoding).split("\n", layout.header_end)[layout.header_end :])
     body, footer = _without_footer(single_spaced(body) if layout.delimiter == " " else body, layout)
     columns, lines = _irregular_rows(body, layout, str(path), options.skip_lines)
     notes = [f"{path.name}: the text below the table ({footer[:40]!r}) was left out."] if footer else []
     return Cells(str(path), layout.names, columns, lines, delimiter=layout.delimiter, notes=notes)
 
 
-def _text(path: Path, encoding: str, n_characters: int = -1) -> str:
+def file_text(path: Path, encoding: str, n_characters: int = -1) -> str:
     try:
         with io.TextIOWrapper(pa.input_stream(path), encoding) as file:
             return file.read(n_characters).removeprefix("\ufeff")

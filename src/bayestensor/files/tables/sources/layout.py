@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from bayestensor.files.tables.cells import find_header
 
-_DELIMITERS = "\t;|, "
+DELIMITERS = "\t;|, "
 _ROWS_COMPARED = 100
 
 
@@ -28,7 +28,7 @@ def find_layout(head: list[str], wanted: Collection[str], delimiter: str | None)
     # Many programs write the header as a comment.
     lines = [line.removeprefix("#").lstrip(" ") + "\n" for line in head]
     text = "".join(lines)
-    marks = delimiter or [mark for mark in _DELIMITERS if mark in text or mark == "\t"]
+    marks = delimiter or [mark for mark in DELIMITERS if mark in text or mark == "\t"]
     return max((_layout(lines, mark, wanted) for mark in marks), key=lambda layout: layout.merit)
 
 

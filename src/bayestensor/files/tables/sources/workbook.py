@@ -14,14 +14,18 @@ from bayestensor.files.formats import FileError, listing, reading_as
 from bayestensor.files.tables.cells import HEAD_ROWS, Cells, find_header, folded
 
 
-def read_workbook(path: Path, wanted: Collection[str], sheet: str | None) -> Cells:
+def read_sheets(path: Path, sheet: str | None) -> dict[str, list[list[Any]]]:
     with reading_as("a spreadsheet", path), CalamineWorkbook.from_path(path) as book:
         names = [name for name in book.sheet_names if sheet is None or folded(name) == folded(sheet)]
         if not names:
             raise FileError(f"{path} has no sheet {sheet!r}. Its sheets are: {listing(book.sheet_names)}")
-        sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
+        return {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
+
+
+def read_workbook(path: Path, wanted: Collection[str], sheet: str | None) -> Cells:
+    sheets = read_sheets(path, sheet)
     headers = {
-        name: find_header([list(map(_text, row)) for row in rows[:HEAD_ROWS]], wanted)
+        name: find_header([list(map(cell_text, row)) for row in rows[:HEAD_ROWS]], wanted)
         for name, rows in sheets.items()
         if rows
     }
@@ -38,7 +42,7 @@ def read_workbook(path: Path, wanted: Collection[str], sheet: str | None) -> Cel
     body = rows[header + 1 :]
     return Cells(
         source=f"{path}, sheet {best[0]!r}" if len(sheets) > 1 else str(path),
-        names=[" ".join(_text(cell).split()) for cell in rows[header]],
+        names=[" ".join(cell_text(cell).split()) for cell in rows[header]],
         columns=[_column([row[number] for row in body]) for number in range(len(rows[header]))],
         lines=header + 2 + np.arange(len(body)),
         line_word="row",
@@ -49,10 +53,10 @@ def _column(cells: Sequence[Any]) -> pa.Array:
     """Numbers stay numbers. Anything else becomes the text that means the same in any country."""
     if {type(cell) for cell in cells if cell != ""} <= {int, float}:
         return pa.array([None if cell == "" else float(cell) for cell in cells], pa.float64())
-    return pa.array(list(map(_text, cells)), pa.large_string())
+    return pa.array(list(map(cell_text, cells)), pa.large_string())
 
 
-def _text(cell: Any) -> str:
+def cell_text(cell: Any) -> str:
     if isinstance(cell, float):
         # One more zero keeps 1.234 from being taken for a thousand and more, beside text such as "2,5".
         return re.sub(r"(\.\d{3})$", r"\g<1>0", repr(cell).removesuffix(".0"))

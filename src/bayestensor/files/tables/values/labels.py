@@ -61,4 +61,6 @@ def _tidy(label: str) -> str:
 
 
 def _gist(label: str) -> str:
+    # Dates of a model's calendar, such as 30 February, are labels too.
+    label = re.sub(r"^(\d{4}-\d\d-\d\d)[T ](00:00(:00)?$)?", r"\1 ", label)
     return re.sub(r"^(\d+)\.0+$", r"\1", folded(label)).rstrip(".")
