@@ -9,6 +9,8 @@ import pyarrow.parquet
 import pytest
 import xarray as xr
 
+from bayestensor.cli import main
+
 QUICK = "--ranks 1 --max-iter 2 -o air.bt"
 
 
@@ -86,3 +88,34 @@ def test_a_request_to_terminate_leaves_no_scratch_folder(run, cube, monkeypatch)
     monkeypatch.setattr("numpy.lib.format.write_array", lambda *_, **__: signal.raise_signal(signal.SIGTERM))
     run("decompose cube.npy -o cube.bt", status=143)
     assert sorted(path.name for path in Path().iterdir()) == ["cube.nc", "cube.npy"]
+
+
+def test_the_summary_shows_how_each_column_was_read(run, air, capsys):
+    columns = run(f"fit air.csv --target pm25 {QUICK}")["columns"]
+    assert [(own["name"], own["kind"]) for own in columns] == [
+        *zip(air, ["date", "label", "number", "number"], strict=True)
+    ]
+    assert main(["info", "air.bt"]) == 0
+    summary = capsys.readouterr().out
+    assert f"date, 2024-01-01 to 2024-02-29, {air.date.nunique()} distinct values" in summary
+    assert "label, 2 distinct values: North, South" in summary
+    assert f"number, {air.pm25.min()} to {air.pm25.max()}, 300 values" in summary
+
+
+def test_a_new_year_of_two_digits_is_near_the_models(run, air):
+    air.assign(date=air.date - pd.DateOffset(years=120)).to_csv("air.csv", index=False)
+    run(f"fit air.csv --target pm25 --modes date {QUICK}")
+    Path("new.csv").write_text("date\n15-Feb-04\n1904-02-15\n")
+    short, whole = run("predict air.bt new.csv")["rows"]
+    assert short["pm25_mean"] == whole["pm25_mean"]
+
+
+def test_durations_keep_their_unit(run, air):
+    air.assign(date=air.date - air.date.min()).to_parquet("air.parquet")
+    assert (
+        run(f"fit air.parquet --target pm25 --modes date {QUICK} --report")["columns"][0]["high"] == "59 days"
+    )
+    run("predict air.bt --grid date=1D:2D:3 -o out.csv")
+    Path("new.csv").write_text("date\n36h\n")
+    (row,) = run("predict air.bt new.csv")["rows"]
+    assert run("predict air.bt out.csv")["rows"][1]["pm25_mean"] == row["pm25_mean"]

@@ -53,7 +53,7 @@ def test_summaries_are_short_and_do_not_steer_the_terminal(run, air, capsys):
     assert main(["fit", "air.csv", "--target", "pm25", "--ranks", "1", "-o", "air.bt"]) == 0
     summary = capsys.readouterr().out
     assert "\\x1b[2Jheat" in summary
-    assert len(summary.splitlines()) <= 12
+    assert len(summary.splitlines()) <= 14 + len(air.columns)
     assert main(["predict", "air.bt", "air.csv"]) == 0
     assert len(capsys.readouterr().out.splitlines()) == 1 + len(air)
 

@@ -167,7 +167,7 @@ def test_ambiguous_thousands_are_never_guessed(read):
     ("bad_row", "message"),
     [
         ("2021-06-01,North,broken,3", r"line 12: 'broken' in column 'pressure'.*--skip-lines 12"),
-        ("2021-06-01,North,1000,<0.5", r"line 12: '<0.5' in column 'pm25'.*--missing"),
+        ("2021-06-01,North,1000,<LOD", r"line 12: '<LOD' in column 'pm25'.*write the limit"),
         ("2021-06-01,North,inf,3", r"line 12: 'inf'"),
         ("2021-06-31,North,1000,3", r"line 12: '2021-06-31' in column 'date'"),
         ("2021-06-01T10:00+02:00,North,1000,3", r"line 12.*time zone"),

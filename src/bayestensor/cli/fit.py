@@ -22,11 +22,12 @@ from bayestensor.cli.fitting import (
 from bayestensor.cli.outputs import check_fit_outputs, source_notes
 from bayestensor.cli.printing import Outcome
 from bayestensor.estimators.assessment import SAMPLE_SIZE, measurements
-from bayestensor.files.tables.cells import folded
+from bayestensor.files.formats import folded
 from bayestensor.files.tables.partitions import parts_to_stream, stream_table
 from bayestensor.files.tables.read import Table, read_table, table_files
 from bayestensor.files.tables.reading import Column, TableOptions
 from bayestensor.files.tables.rows import Rows
+from bayestensor.files.tables.summary import column_facts
 from bayestensor.foundations.kernels import Categorical, Kernel, Matern, Periodic
 
 _FORMS = {"tucker": "FunctionalTucker", "cp": "FunctionalCP", "train": "FunctionalTensorTrain"}
@@ -60,11 +61,13 @@ def run(
             table, rows = stream_table(parts, target, modes, options, weights)
         else:
             table = read_table(files, target, modes, options, weights)
-            rows = Rows.of(table.frame)
+            rows = Rows.of(table.frame, [column.name for column in table.reading.targets])
             if scheduler:
                 warnings.warn(
                     "Only Parquet is fitted on a cluster; this table was fitted here.", stacklevel=1
                 )
+        if table.reading.other_targets or table.reading.target.censoring:
+            raise ValueError("a model takes one --target, whose values are all plain numbers")
         zoned = (mode.name for mode in table.reading.modes if mode.zoned)
         in_utc = {name: rows.frame[name].dt.tz_localize("UTC") for name in zoned}
         rows = replace(rows, frame=rows.frame.assign(**in_utc))
@@ -82,6 +85,7 @@ def run(
         notes = {
             **source_notes(files, table_files(files)),
             "reading": table.reading.to_notes(),
+            "columns": column_facts(rows.frame, table.reading),
             "n_skipped": rows.n_rows - rows.n_complete,
             "remarks": [*table.notes, *_skipped(rows), *remarks, *_outliers(model, table, rows)],
         }
@@ -107,7 +111,8 @@ def _outliers(model: Any, table: Table, rows: Rows) -> list[str]:
     values = rows.frame[table.reading.target.name]
     found = values[model.outliers(rows.frame[list(model.sites_)], values)].unique()
     listed = ", ".join(f"{value:g}" for value in found[:_MOST_LISTED]) + ", …" * (len(found) > _MOST_LISTED)
-    return [f"The outliers of {values.name} are {listed}. The errors and pictures leave them out too."]
+    note = f"The outliers of {values.name} are {listed}. The errors and pictures leave them out too."
+    return [note] if listed else []
 
 
 def _kernel(spec: str) -> tuple[str, Kernel]:

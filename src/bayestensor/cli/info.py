@@ -7,6 +7,7 @@ from bayestensor.cli.printing import Outcome
 from bayestensor.estimators.assessment import Assessment
 from bayestensor.estimators.description import facts, figure, is_array_model, summary
 from bayestensor.estimators.loading import load
+from bayestensor.files.tables.summary import in_words
 
 
 def run(model_file: Path) -> Outcome:
@@ -15,7 +16,7 @@ def run(model_file: Path) -> Outcome:
 
 def describe(model: Any) -> Outcome:
     found, lines, notes = facts(model), summary(model), model.notes
-    found |= {key: notes[key] for key in ("source", "variable", "n_skipped") if key in notes}
+    found |= {key: notes[key] for key in ("source", "variable", "n_skipped", "columns") if key in notes}
     if notes.get("assessment", {}).get("held_out"):
         test = Assessment(**notes["assessment"])
         found["holdout"] = {
@@ -32,4 +33,7 @@ def describe(model: Any) -> Outcome:
         )
         lines["coverage"] = f"the 90% intervals hold {test.coverage:.1%} of them"
     heading = found["model"] + (f" of {notes['source']}" if "source" in notes else "")
-    return Outcome(found, {heading: lines}, list(notes.get("remarks", [])))
+    blocks = {heading: lines}
+    if "columns" in notes:
+        blocks["Columns, as they were read"] = {own["name"]: in_words(own) for own in notes["columns"]}
+    return Outcome(found, blocks, list(notes.get("remarks", [])))

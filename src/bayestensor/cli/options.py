@@ -83,13 +83,15 @@ def _ranks(text: str) -> str | int | list[int]:
     return [int(rank) for rank in text.split(",")] if "," in text else int(text)
 
 
-def _lines(values: tuple[str, ...]) -> frozenset[int]:
-    spans = [re.fullmatch(r"(\d{1,9})(?:-(\d{1,7}))?", item) for item in names(values)]
-    if not all(spans):
-        raise ValueError("give line numbers such as 2 or 2,40-45")
-    return frozenset(
-        line for span in spans if span for line in range(int(span[1]), int(span[2] or span[1]) + 1)
-    )
+def _lines(values: tuple[str, ...]) -> frozenset[int | tuple[str, int]]:
+    skipped: set[int | tuple[str, int]] = set()
+    for file, _, items in (value.rpartition(":") for value in values):
+        for item in names((items,)):
+            if not (span := re.fullmatch(r"(\d{1,9})(?:-(\d{1,7}))?", item)):
+                raise ValueError("give line numbers such as 2 or 2,40-45, or those of one file as a.csv:2")
+            lines = range(int(span[1]), int(span[2] or span[1]) + 1)
+            skipped.update((file, line) if file else line for line in lines)
+    return frozenset(skipped)
 
 
 def _delimiter(text: str) -> str:
@@ -125,9 +127,9 @@ matrix_reading = together(
     click.option(
         "--skip-lines",
         multiple=True,
-        metavar="N,N-M",
+        metavar="[FILE:]N,N-M",
         callback=parsed_by(_lines),
-        help="Lines to leave out of each file, such as a row of units.",
+        help="Lines to leave out of each file or of one, such as a row of units.",
     ),
     click.option(
         "--decimal",
@@ -149,8 +151,15 @@ table_reading = together(
     matrix_reading,
     click.option(
         "--date-order",
-        type=click.Choice(["dmy", "mdy", "ymd"]),
-        help="For dates such as 01/02/2024, if the file does not settle it.",
+        type=click.Choice(["dmy", "mdy", "ymd", "none"]),
+        help="For dates such as 01/02/2024, if the file does not settle it. "
+        "With none, numbers such as 20240201 are no dates.",
+    ),
+    click.option(
+        "--first-year",
+        type=click.IntRange(1000, 9000),
+        metavar="YEAR",
+        help="Years of two digits lie in the hundred from this one.",
     ),
 )
 

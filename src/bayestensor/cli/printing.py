@@ -66,7 +66,7 @@ def _as_flag(parameter: re.Match[str]) -> str:
 
 
 def print_error(message: str, as_json: bool) -> None:
-    _echo(f"Error: {_tame(message)}", to_error=True)
+    _echo("Error: " + "\n".join(map(_tame, message.split("\n"))), to_error=True)
     if as_json:
         click.echo(json.dumps({"error": message}))
 

@@ -11,9 +11,11 @@ import pyarrow as pa
 
 from bayestensor.cli.options import names
 from bayestensor.estimators.description import Mode, evenly_spaced, is_array_model, modes_of, quantity_of
-from bayestensor.files.tables.cells import Cells, folded
+from bayestensor.files.formats import folded
+from bayestensor.files.tables.cells import Cells
 from bayestensor.files.tables.read import interpret_like
 from bayestensor.files.tables.reading import Column, Kind, Reading, TableOptions
+from bayestensor.files.tables.values.centuries import years_of
 from bayestensor.files.tables.values.labels import match_known
 from bayestensor.foundations.typing import Array
 
@@ -24,13 +26,18 @@ _MOST_GRID_POINTS = 20_000_000
 def reading_of(model: Any) -> Reading:
     """How the model's table was read or, for a model from Python or of an array, what its modes imply."""
     if "reading" in model.notes:
-        return Reading.from_notes(model.notes["reading"])
-    target = quantity_of(model)[0]
-    modes = [
-        Column(mode.name, [mode.name], _kind(mode, is_array_model(model)), zoned=mode.is_zoned)
-        for mode in modes_of(model)
-    ]
-    return Reading(modes, Column(target, [target], "number"))
+        reading = Reading.from_notes(model.notes["reading"])
+    else:
+        target = quantity_of(model)[0]
+        modes = [
+            Column(mode.name, [mode.name], _kind(mode, is_array_model(model)), zoned=mode.is_zoned)
+            for mode in modes_of(model)
+        ]
+        reading = Reading(modes, Column(target, [target], "number"))
+    first_years = {mode.name: _first_year(mode) for mode in modes_of(model)}
+    return replace(
+        reading, modes=[replace(own, first_year=first_years.get(own.name)) for own in reading.modes]
+    )
 
 
 def as_queries(model: Any, rows: pd.DataFrame) -> tuple[Any, list[str]]:
@@ -92,7 +99,12 @@ def _points(spec: str, column: Column, reading: Reading, options: TableOptions) 
     *ends, count = spec.split(":")
     # Times have colons of their own, so the two ends are the two halves.
     half = len(ends) // 2
-    is_time = len(ends) == 2 and column.kind in ("date", "time") and ends[1].isdigit() and len(ends[1]) == 2
+    is_time = (
+        len(ends) == 2
+        and column.kind in ("date", "time", "duration")
+        and ends[1].isdigit()
+        and len(ends[1]) == 2
+    )
     if column.kind == "label" or not ends or len(ends) % 2 or not count.isdigit() or is_time or "," in spec:
         return parsed(names((spec,)))
     _check_size(int(count))
@@ -100,9 +112,17 @@ def _points(spec: str, column: Column, reading: Reading, options: TableOptions) 
     return evenly_spaced(low, high, int(count))
 
 
+def _first_year(mode: Mode) -> int | None:
+    """A year of two digits is that nearest to the model's dates, if those lie within a century."""
+    if mode.values.dtype.kind != "M":
+        return None
+    years = years_of(mode.values)
+    return int(years.min() + years.max()) // 2 - 49 if np.ptp(years) < 100 else None
+
+
 def _kind(mode: Mode, of_array: bool) -> Kind:
-    if mode.values.dtype.kind == "M":
-        return "date"
+    if mode.values.dtype.kind in "Mm":
+        return "date" if mode.values.dtype.kind == "M" else "duration"
     return "number" if mode.is_continuous or (of_array and mode.values.dtype.kind in "iuf") else "label"
 
 

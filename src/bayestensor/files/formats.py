@@ -1,5 +1,6 @@
 """Which name means which format, and what a damaged file of any of them raises."""
 
+import unicodedata
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -70,6 +71,11 @@ def reading_as(kind: str, path: Path) -> Iterator[None]:
         raise
     except Exception as error:
         raise FileError(f"{path} cannot be read as {kind}; is it truncated or damaged? ({error})") from error
+
+
+def folded(name: str) -> str:
+    """A name without the letter case and the spacing in which people vary."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).replace(", ", ",")
 
 
 def listing(items: list[str], limit: int = 40) -> str:

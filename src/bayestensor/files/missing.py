@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayestensor.files.formats import FileError
-from bayestensor.files.tables.cells import folded
+from bayestensor.files.formats import folded
+from bayestensor.files.remedies import Refusal, Remedy, flag
 from bayestensor.foundations.typing import Array
 
 # "NA" and "None" are names too, so among labels only the first group is missing.
 NO_LABEL = ["", "NaN", "nan", "#N/A", "N/A", "n/a", "NULL", "<NA>"]
-NO_VALUE = [*NO_LABEL, "NA", "na", "NAN", "-nan", "NaT", "null", "None"]
+NO_VALUE = [*NO_LABEL, "NA", "na", "NAN", "-nan", "NaT", "null", "None", "---"]
 SURVEY_SIZE = 20_000
 
 _CUSTOMARY = re.compile(r"-99(\.9+)?|-?9{3,}(\.9+)?|-?3276[78]|65535|-[1-9]00+|-(777|888)\d*")
@@ -62,21 +62,37 @@ def survey(values: Array, size: int = SURVEY_SIZE) -> Array:
     )
 
 
-def refuse_suspect_code(values: Array, place: str, column: str | None = None) -> None:
-    """Refuse an extreme value that stands apart from the rest as only a code does."""
+def refuse_suspect_code(
+    values: Array, place: str, column: str | None = None, others: Iterable[Array] = ()
+) -> None:
+    """Refuse an extreme value that stands apart from the rest as only a code does.
+
+    `others` are the table's other columns, in which that value may be real.
+    """
+    if (suspect := _suspect(values)) is None:
+        return
+    code, repeats, rest = suspect
+    is_real_elsewhere = any(code in other and (_suspect(other) or [None])[0] != code for other in others)
+    is_general = not column or (code < 0 and _is_customary(code) and not is_real_elsewhere)
+    missing = _spelled(code) if is_general else f"{column}={_spelled(code)}"
+    raise Refusal(
+        f"{place} holds {_spelled(code)}{' repeatedly' if repeats > 1 else ''}, far from its other values "
+        f"({rest.min():.6g} to {rest.max():.6g}). If that stands for a missing value, add "
+        f"{flag('missing', missing)}; if the values are real, add --missing=none",
+        Remedy((flag("missing", missing),), {"missing": (missing,)}),
+    )
+
+
+def _suspect(values: Array) -> tuple[float, int, Array] | None:
+    """The code, how often it occurs, and the other values."""
     distinct, counts = np.unique(values[np.isfinite(values)].astype(np.float64), return_counts=True)
     for ordered, repeats in ((distinct, counts), (distinct[::-1], counts[::-1])):
         # Codes come in families, such as -999 and -998, so the outermost few are each held to the rest.
         for rank in range(min(3, len(ordered) - 2)):
-            code, rest = float(ordered[rank]), ordered[rank + 1 :]
-            if _stands_apart(code, int(repeats[rank]), rest):
-                # A value such as 0 may be real in the other columns.
-                scope = f"{column}=" if column and not (code < 0 and _is_customary(code)) else ""
-                raise FileError(
-                    f"{place} holds {_spelled(code)}{' repeatedly' if repeats[rank] > 1 else ''}, far from "
-                    f"its other values ({rest.min():.6g} to {rest.max():.6g}). If that stands for a missing "
-                    f"value, add {_flag(scope + _spelled(code))}; if the values are real, add --missing=none"
-                )
+            found = float(ordered[rank]), int(repeats[rank]), ordered[rank + 1 :]
+            if _stands_apart(*found):
+                return found
+    return None
 
 
 def _stands_apart(code: float, repeats: int, rest: Array) -> bool:
@@ -103,7 +119,3 @@ def _spelled(code: float) -> str:
     with np.errstate(over="ignore"):
         single = np.float32(code)
     return (str(single) if float(single) == code else repr(code)).removesuffix(".0")
-
-
-def _flag(value: str) -> str:
-    return f"--missing={value}" if re.fullmatch(r"[-+.=\w]+", value) else f'--missing="{value}"'

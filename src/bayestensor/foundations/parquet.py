@@ -13,6 +13,7 @@ import pyarrow.parquet
 SUFFIXES = (".parquet", ".pq", ".parq")
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_PADDED_NUMBERS = ("month", "week", "day", "hour", "minute")
 # A leading zero, or more digits than a float holds, makes a code and not a quantity.
 _PARTITION_TYPES = {
     r"-?(0|[1-9]\d{0,14})": pa.int64(),
@@ -39,7 +40,7 @@ def parquet_files(path: Path) -> list[Path]:
 
 def natural_order(path: Path) -> list[Any]:
     """A key by which `s2` comes before `s10`."""
-    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", str(path)))]
+    return [(int(part), part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", str(path)))]
 
 
 def dataset_options(path: Path, files: list[Path]) -> dict[str, pa.Schema]:
@@ -58,7 +59,7 @@ def dataset_options(path: Path, files: list[Path]) -> dict[str, pa.Schema]:
     ]
     partitions = _partition_values(path, files)
     for name, values in partitions.items():
-        fields.setdefault(name, pa.field(name, pa.string() if name in labels else _type_of(values)))
+        fields.setdefault(name, pa.field(name, pa.string() if name in labels else _type_of(name, values)))
     return {
         "schema": pa.schema(fields.values(), first.metadata),
         "partitioning": pa.schema(fields[name].with_type(_plain(fields[name].type)) for name in partitions),
@@ -112,7 +113,9 @@ def _partition_values(path: Path, files: list[Path]) -> dict[str, set[str]]:
     return values
 
 
-def _type_of(values: set[str]) -> pa.DataType:
+def _type_of(name: str, values: set[str]) -> pa.DataType:
+    if name.lower() in _PADDED_NUMBERS and all(re.fullmatch("[0-9]{1,3}", value) for value in values):
+        return pa.int64()
     for pattern, kind in _PARTITION_TYPES.items():
         if all(re.fullmatch(pattern, value, re.ASCII) for value in values):
             return kind

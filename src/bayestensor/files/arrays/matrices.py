@@ -11,9 +11,10 @@ import xarray as xr
 from bayestensor.files.arrays.sources.grids import FOR_TABLES, Grid, is_number
 from bayestensor.files.formats import FileError
 from bayestensor.files.missing import NO_VALUE
+from bayestensor.files.remedies import skip_flag
 from bayestensor.files.tables.cells import Cells
-from bayestensor.files.tables.reading import Column, TableOptions
-from bayestensor.files.tables.values.columns import ColumnReader
+from bayestensor.files.tables.reading import TableOptions
+from bayestensor.files.tables.values.number_columns import NumberReader
 from bayestensor.foundations.typing import Array
 
 # Instruments write a wavelength as "250 nm" or "Ex 250", and R as "X250".
@@ -78,7 +79,7 @@ def _matrix(grid: Grid, dims: tuple[str, ...], labelled: list[bool], options: Ta
         if labelled[axis] and "" in labels:
             raise FileError(
                 f"{grid.source}, line {at[labels.index('')]} lacks a label. Mend it or, if it is no part of "
-                f"the matrix, leave it out with --skip-lines {at[labels.index('')]}"
+                f"the matrix, leave it out with {skip_flag([at[labels.index('')]], grid.path.name)}"
             )
         if labelled[axis] and (numbers := _numbers_among(labels)):
             parts[dims[axis]] = (numbers, at)
@@ -102,14 +103,23 @@ def _numbers_among(labels: list[str]) -> list[str]:
 
 def _parsed(text: list[str], lines: Array, grid: Grid, options: TableOptions) -> Array:
     word = "line" if grid.delimiter else "row"
-    cells = Cells(grid.source, [""], [pa.array(text, pa.large_string())], lines, word, grid.delimiter)
+    cells = Cells(
+        grid.source,
+        [""],
+        [pa.array(text, pa.large_string())],
+        lines,
+        word,
+        grid.delimiter,
+        file=grid.path.name,
+        is_among_others=True,
+    )
     # Codes are looked for in the whole array, whose labels may equal one.
     words = tuple(code for code in options.missing if not is_number(code))
-    reader = ColumnReader(cells, TableOptions(decimal=options.decimal, missing=words), {})
+    reader = NumberReader(cells, TableOptions(decimal=options.decimal, missing=words), {})
     try:
-        return reader.read(Column("", [""], "number"))[0]
+        return reader.numbers("")
     except FileError as error:
         message = str(error).replace(" in column ''", "")
         if all(map(_is_word, _edge(grid, 1))) and not _numbers_among(_edge(grid, 1)):
-            message = f"{message.partition('. Mend it')[0]}. {FOR_TABLES}"
+            message = f"{message.partition('. Mend')[0]}. {FOR_TABLES}"
         raise FileError(message) from None

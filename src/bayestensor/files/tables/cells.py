@@ -2,19 +2,24 @@
 
 import difflib
 import re
-import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayestensor.files.formats import FileError, listing
+from bayestensor.files.formats import FileError, folded, listing
+from bayestensor.files.remedies import Refusal, Remedy, skip_flag
 from bayestensor.foundations.typing import Array
 
 HEAD_ROWS = 300
 """The header is looked for in this many rows."""
+_MOST_SUBHEADER_ROWS = 6
+_FEW_LINES = 3
+# Units such as 1, 1/s and 10^3 m begin like numbers.
+_VALUE = re.compile(r"(?!1$|1/\D|1e-\d+$|10[\^⁰¹²³⁴-⁹⁻])[<>]?[-+−]?[.,]?\d")
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,10 @@ class Cells:
     decimal: str | None = None
     """The decimal mark of the columns that have already been read as numbers."""
     notes: list[str] = field(default_factory=list)
+    ragged: dict[int, str] = field(default_factory=dict)
+    """The lines that have too few or too many fields, and how many."""
+    file: str = ""
+    is_among_others: bool = False
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -45,9 +54,35 @@ class Cells:
     def row(self, row: int) -> list[str]:
         return [as_text(column.slice(row % len(self), 1))[0].as_py() or "" for column in self.columns]
 
-    def starts_with_words(self) -> bool:
-        """Whether the first row has no number or date, as a row of units has none but perhaps a 1."""
-        return not any(re.fullmatch(r"[-+]?\d[\d.,:/-]+", cell) for cell in self.row(0))
+    def count_rows_of_words(self) -> int:
+        """How many rows at the top have no number or date, as a row of units has none but perhaps a 1."""
+        rows = map(self.row, range(min(len(self), _MOST_SUBHEADER_ROWS + 1)))
+        words = takewhile(lambda row: is_column_formats(row) or not any(map(_VALUE.match, row)), rows)
+        return count if (count := len(list(words))) <= _MOST_SUBHEADER_ROWS else 0
+
+    def places(self, lines: Iterable[int]) -> frozenset[tuple[str, int]]:
+        return frozenset((self.file, int(line)) for line in lines)
+
+    def skip_flag(self, lines: Iterable[int]) -> str:
+        """The same lines of other files may hold readings."""
+        return skip_flag(lines, self.file if self.is_among_others else None)
+
+    def mend_or_skip(self, lines: Collection[int]) -> str:
+        them = "them" if len(lines) > 1 else "it"
+        is_few = len(lines) <= min(_FEW_LINES, len(self) / 2)
+        return f"Mend {them}" + (f", or leave {them} out with {self.skip_flag(lines)}" if is_few else "")
+
+    def until_mended(self, lines: Collection[int]) -> list[Remedy]:
+        """A way to read on, if most of the table is left."""
+        return [Remedy(to_mend=self.places(lines))] if len(lines) < len(self) / 2 else []
+
+    def subheader_refusal(self, problem: str, lines: list[int]) -> Refusal:
+        what = "a row of column formats" if is_column_formats(self.row(0)) else "a row of units"
+        what, them = ("rows of units or the like", "them") if len(lines) > 1 else (what, "it")
+        return Refusal(
+            f"{problem}. That looks like {what}; leave {them} out with {self.skip_flag(lines)}",
+            Remedy(skips=self.places(lines)),
+        )
 
     def has(self, name: str) -> bool:
         return folded(name) in map(folded, self.names)
@@ -79,8 +114,18 @@ class Cells:
         return self.keep(~empty)
 
 
-def folded(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+def is_column_formats(row: list[str]) -> bool:
+    """The widths and types, such as 15s and 14n, that follow the header in the USGS's RDB format."""
+    return all(re.fullmatch(r"\d+[sdn]", cell) for cell in row)
+
+
+def whole(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
+    return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+
+
+def is_numeric(cells: pa.Array) -> bool:
+    kind = cells.type
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 
 
 def is_text(column: pa.Array) -> bool:

@@ -1,7 +1,7 @@
 """Parquet data that is too large for memory, read a part at a time by the rules of any other table."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,13 @@ import pyarrow as pa
 
 from bayestensor.files.formats import reading_as
 from bayestensor.files.missing import survey
-from bayestensor.files.tables.cells import Cells
+from bayestensor.files.remedies import with_all_flags
+from bayestensor.files.tables.cells import Cells, is_text
 from bayestensor.files.tables.read import Table, check_codes, interpret_like, settle_table, table_files
 from bayestensor.files.tables.reading import Column, Reading, TableOptions
-from bayestensor.files.tables.rows import Rows
+from bayestensor.files.tables.rows import Rows, is_usable
 from bayestensor.files.tables.sources.parquet import cells_of, is_parquet, open_parquet
+from bayestensor.files.tables.values.frames import censoring_name
 
 STREAM_ROWS = 5_000_000
 PART_ROWS = 500_000
@@ -52,15 +54,32 @@ def stream_table(
 
     One pass counts the gaps, and finds any bad value before the fit begins.
     """
+    files = sorted({Path(part.source) for part in parts})
+    return with_all_flags(lambda own: _streamed(parts, target, modes, own, weight), options, files)
+
+
+def _streamed(
+    parts: list[Part], target: str, modes: Sequence[str], options: TableOptions, weight: str | None
+) -> tuple[Table, Rows]:
     import dask
     import dask.dataframe
 
-    first = settle_table([parts[0].cells()], target, modes, options, weight)
-    columns = [*first.reading.modes, first.reading.target]
+    cells = parts[0].cells()
+    first = settle_table([cells], target, modes, options, weight)
+    # All parts need the same columns, and only a later one may have a value like <0.5.
+    targets = [
+        replace(own, censoring=censoring_name(own.name))
+        if is_text(cells.columns[cells.position(own.name)])
+        else own
+        for own in first.reading.targets
+    ]
+    first = replace(first, reading=replace(first.reading, target=targets[0], other_targets=targets[1:]))
+    columns = [*first.reading.modes, *targets]
     columns += [Column(first.weight, [first.weight], "number")] if first.weight else []
+    names = [own.name for own in targets]
     read = partial(_frame, columns=columns, reading=first.reading, options=options)
     gaps, counts, samples = zip(
-        *dask.compute(*(dask.delayed(partial(_survey, read, part))() for part in parts)), strict=True
+        *dask.compute(*(dask.delayed(partial(_survey, read, part, names))() for part in parts)), strict=True
     )
     check_codes(
         {name: np.concatenate([sample[name] for sample in samples]) for name in samples[0]},
@@ -71,7 +90,7 @@ def stream_table(
 
     starts = np.cumsum([0, *(part.n_rows for part in parts)]).tolist()
     rows = dask.dataframe.from_map(
-        _complete_rows, parts, starts[:-1], read=read, meta=_plain(first.frame[:0])
+        _complete_rows, parts, starts[:-1], read=read, targets=names, meta=_plain(read(parts[0])[:0])
     )
     return first, Rows(rows, starts[-1], sum(counts), sum(gaps))
 
@@ -96,17 +115,18 @@ def _frame(part: Part, columns: list[Column], reading: Reading, options: TableOp
     return interpret_like([cells], columns, reading, options).frame
 
 
-def _survey(read: Any, part: Part) -> tuple[pd.Series, int, dict[str, Any]]:
+def _survey(read: Any, part: Part, targets: list[str]) -> tuple[pd.Series, int, dict[str, Any]]:
     frame = read(part)
     samples = {
         name: survey(values.to_numpy(), 2000) for name, values in frame.select_dtypes("floating").items()
     }
-    return frame.isna().sum(), int(frame.notna().all(axis=1).sum()), samples
+    return frame.isna().sum(), int(is_usable(frame, targets).sum()), samples
 
 
-def _complete_rows(part: Part, start: int, read: Any) -> pd.DataFrame:
+def _complete_rows(part: Part, start: int, read: Any, targets: list[str]) -> pd.DataFrame:
     frame = read(part)
-    return _plain(frame.set_axis(frame.index + start).dropna())
+    frame = frame.set_axis(frame.index + start)
+    return _plain(frame[is_usable(frame, targets)])
 
 
 def _plain(frame: pd.DataFrame) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """The complete rows of a table, in memory or streamed."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,8 +19,8 @@ class Rows:
     """How many values each column lacks."""
 
     @classmethod
-    def of(cls, table: pd.DataFrame) -> "Rows":
-        complete = table.dropna()
+    def of(cls, table: pd.DataFrame, targets: Sequence[str] = ()) -> "Rows":
+        complete = table[is_usable(table, targets)]
         return cls(complete, len(table), len(complete), table.isna().sum())
 
     def drawn(self, start: float, stop: float, seed: int) -> Any:
@@ -27,6 +28,14 @@ class Rows:
         if isinstance(self.frame, pd.DataFrame):
             return _drawn(self.frame, start, stop, seed)
         return self.frame.map_partitions(_drawn, start, stop, seed, meta=self.frame)
+
+
+def is_usable(frame: pd.DataFrame, targets: Sequence[str]) -> pd.Series:
+    """Which rows have one of the targets at least, and everything else."""
+    present = frame.notna()
+    return present.drop(columns=targets).all(axis=1) & (
+        present[list(targets)].any(axis=1) if targets else True
+    )
 
 
 def _drawn(frame: pd.DataFrame, start: float, stop: float, seed: int) -> pd.DataFrame:

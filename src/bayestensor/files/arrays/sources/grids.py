@@ -12,6 +12,7 @@ import numpy as np
 from bayestensor.files import formats
 from bayestensor.files.formats import FileError, reading_as, suffix
 from bayestensor.files.missing import NO_VALUE
+from bayestensor.files.remedies import skip_flag
 from bayestensor.files.tables.reading import TableOptions
 from bayestensor.files.tables.sources.delimited import file_text
 from bayestensor.files.tables.sources.layout import DELIMITERS, filled_length, single_spaced
@@ -81,10 +82,11 @@ def _count_numbers(row: list[str], most: int | None = None) -> int:
 
 def _rectangle(table: list[list[str]], path: Path, options: TableOptions) -> dict[int, list[str]]:
     """The matrix's rows under their line numbers. Empty if there is none."""
+    skipped = options.lines_to_skip(str(path))
     rows = {
         line: [cell.strip() for cell in row]
         for line, row in enumerate(table, 1)
-        if filled_length(row) and line not in options.skip_lines and not " ".join(row[:2]).startswith("# ")
+        if filled_length(row) and line not in skipped and not " ".join(row[:2]).startswith("# ")
     }
     numeric = {line: row for line, row in rows.items() if _count_numbers(row, 2) == 2}
     if len(numeric) < 2:
@@ -110,6 +112,6 @@ def _rectangle(table: list[list[str]], path: Path, options: TableOptions) -> dic
         if len(row) < end or filled_length(row) > end:
             raise FileError(
                 f"{path}, line {line} has {len(row)} fields where the matrix has {end}. Mend the line, or "
-                f"leave it out with --skip-lines {line}"
+                f"leave it out with {skip_flag([line], path.name)}"
             )
     return {line: row[start:end] for line, row in kept.items()} if len(kept) > 1 else {}

@@ -3,7 +3,9 @@
 import contextlib
 import csv
 import io
+import re
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,16 +13,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from bayestensor.files.formats import FileError
+from bayestensor.files.formats import FileError, folded, reading_as
 from bayestensor.files.missing import NO_VALUE
-from bayestensor.files.tables.cells import HEAD_ROWS, Cells, folded, is_text
+from bayestensor.files.remedies import Refusal, Remedy
+from bayestensor.files.tables.cells import HEAD_ROWS, Cells, is_text
 from bayestensor.files.tables.reading import TableOptions
 from bayestensor.files.tables.sources.layout import Layout, filled_length, find_layout, single_spaced
 from bayestensor.files.tables.values.numbers import decimal_marks, parse_numbers
-from bayestensor.foundations.typing import Array
 
 _HEAD_CHARACTERS = 1 << 18
 _FOOTER_LINES = 20
+_VALUE = re.compile(r"[-+<>]?[.,]?\d|---$")
 
 
 def read_delimited(
@@ -48,20 +51,23 @@ def read_delimited(
 
     body = "".join(file_text(path, options.encoding).split("\n", layout.header_end)[layout.header_end :])
     body, footer = _without_footer(single_spaced(body) if layout.delimiter == " " else body, layout)
-    columns, lines = _irregular_rows(body, layout, str(path), options.skip_lines)
+    cells = _irregular_rows(body, layout, path)
     notes = [f"{path.name}: the text below the table ({footer[:40]!r}) was left out."] if footer else []
-    return Cells(str(path), layout.names, columns, lines, delimiter=layout.delimiter, notes=notes)
+    return replace(cells, notes=cells.notes + notes)
 
 
 def file_text(path: Path, encoding: str, n_characters: int = -1) -> str:
-    try:
-        with io.TextIOWrapper(pa.input_stream(path), encoding) as file:
-            return file.read(n_characters).removeprefix("\ufeff")
-    except UnicodeError as error:
-        raise FileError(
-            f"{path} is not {encoding} text. If it is a table, name its encoding, such as "
-            "--encoding cp1252 (Windows) or --encoding utf-16"
-        ) from error
+    with (
+        reading_as("text", path),
+        contextlib.suppress(UnicodeError),
+        io.TextIOWrapper(pa.input_stream(path), encoding) as file,
+    ):
+        return file.read(n_characters).removeprefix("\ufeff")
+    raise Refusal(
+        f"{path} is not {encoding} text. If it is a table, name its encoding, such as "
+        "--encoding cp1252 (Windows) or --encoding utf-16",
+        *([Remedy(("--encoding cp1252",), {"encoding": "cp1252"})] if encoding == "utf-8" else []),
+    )
 
 
 def _plain_numbers(
@@ -115,34 +121,54 @@ def _without_footer(body: str, layout: Layout) -> tuple[str, str]:
     for _ in range(_FOOTER_LINES if len(layout.names) > 1 else 0):
         start = body.rfind("\n", 0, end) + 1
         line = body[start:end].strip(" ")
-        if not start or layout.delimiter in line or '"' in line or line.lstrip("-+")[:1].isdigit():
+        # Where spaces part the fields, a remark such as "Site closed" has them too.
+        is_parted = layout.delimiter in line and (
+            layout.delimiter != " " or bool(re.search(r"\d|--|\bNa?[AN]", line))
+        )
+        if not start or is_parted or '"' in line or line.lstrip("-+")[:1].isdigit():
             break
         end = start - 1
     return body[:end], body[end:].strip()
 
 
-def _irregular_rows(
-    body: str, layout: Layout, source: str, skip_lines: Collection[int]
-) -> tuple[list[pa.Array], Array]:
-    """The columns and line numbers of a body with comments, cells of several lines or ragged rows."""
-    width = len(layout.names)
-    least = filled_length(layout.names)
-    rows, lines = [], []
-    for line, row in _records(body, layout, source):
+def _irregular_rows(body: str, layout: Layout, path: Path) -> Cells:
+    """The cells of a body with comments, cells of several lines or ragged rows."""
+    width, least = len(layout.names), filled_length(layout.names)
+    rows, lines, ragged, remarks = [], [], {}, []
+    regular: list[str] = []
+    for line, row in _records(body, layout, str(path)):
         if not "".join(row).strip() or (row[0].startswith("#") and _is_comment(row, least)):
             continue
-        if len(row) != width:
-            if (len(row) < least or filled_length(row) > width) and line not in skip_lines:
-                raise FileError(
-                    f"{source}, line {line} has {len(row)} fields where the header (line "
-                    f"{layout.header_start + 1}) has {least}. Mend the line, or leave it out with "
-                    f"--skip-lines {line}; if {layout.delimiter!r} does not part the fields, use --delimiter"
-                )
-            row = (row + [""] * width)[:width]
-        rows.append(row)
+        if len(row) >= least and filled_length(row) <= width:
+            regular = row
+        elif _ends_in_a_remark(row, regular, width):
+            remarks.append(" ".join(row[width:]).strip())
+        else:
+            ragged[line] = f"{len(row)} fields where the header (line {layout.header_start + 1}) has {least}"
+        rows.append(row if len(row) == width else (row + [""] * width)[:width])
         lines.append(line)
     columns = [pa.array([row[number] for row in rows], pa.large_string()) for number in range(width)]
-    return columns, np.array(lines, dtype=np.int64)
+    notes = [
+        f"{path.name}: remarks after the last column, such as {text[:40]!r}, were left out."
+        for text in remarks[:1]
+    ]
+    return Cells(
+        str(path),
+        layout.names,
+        columns,
+        np.array(lines, np.int64),
+        delimiter=layout.delimiter,
+        notes=notes,
+        ragged=ragged,
+    )
+
+
+def _ends_in_a_remark(row: list[str], regular: list[str], width: int) -> bool:
+    """Whether words follow a whole row. In a row that a delimiter in a name shifts, numbers move."""
+    if len(row) <= width or len(regular) < width or not row[width].strip()[:1].isalpha():
+        return False
+    own, usual = ([bool(_VALUE.match(cell)) for cell in fields[:width]] for fields in (row, regular))
+    return own == usual and own[-1]
 
 
 def _is_comment(row: list[str], width: int) -> bool:

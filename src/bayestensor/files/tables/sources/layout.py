@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 
 from bayestensor.files.tables.cells import find_header
 
@@ -29,7 +30,11 @@ def find_layout(head: list[str], wanted: Collection[str], delimiter: str | None)
     lines = [line.removeprefix("#").lstrip(" ") + "\n" for line in head]
     text = "".join(lines)
     marks = delimiter or [mark for mark in DELIMITERS if mark in text or mark == "\t"]
-    return max((_layout(lines, mark, wanted) for mark in marks), key=lambda layout: layout.merit)
+    layouts = [_layout(lines, mark, wanted) for mark in marks]
+    if any(line.startswith("#") for line in head):
+        # NumPy's savetxt takes the header as any text, which may be parted otherwise than the rows.
+        layouts += [_layout(list(map(partial(_reparted, mark), head)), mark, wanted) for mark in marks]
+    return max(layouts, key=lambda layout: layout.merit)
 
 
 def single_spaced(text: str) -> str:
@@ -42,6 +47,13 @@ def filled_length(row: list[str]) -> int:
     while length and not row[length - 1].strip():
         length -= 1
     return length
+
+
+def _reparted(delimiter: str, line: str) -> str:
+    if not line.startswith("#"):
+        return line + "\n"
+    names = re.split(r"[,;\t]" if re.search(r"[,;\t]", line) else " +", line[1:].strip().replace('"', ""))
+    return delimiter.join(f'"{name.strip()}"' for name in names) + "\n"
 
 
 def _layout(lines: list[str], delimiter: str, wanted: Collection[str]) -> Layout:

@@ -44,7 +44,14 @@ def read_parquet(path: Path) -> Cells:
 def cells_of(table: pa.Table, source: str, first_row: int = 1) -> Cells:
     table = without_row_numbers(table)
     columns = list(map(_with_text, table.columns))
-    return Cells(source, table.column_names, columns, first_row + np.arange(table.num_rows), line_word="row")
+    return Cells(
+        source,
+        table.column_names,
+        columns,
+        first_row + np.arange(table.num_rows),
+        line_word="row",
+        file=source,
+    )
 
 
 def _with_text(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 from python_calamine import CalamineWorkbook
 
-from bayestensor.files.formats import FileError, listing, reading_as
-from bayestensor.files.tables.cells import HEAD_ROWS, Cells, find_header, folded
+from bayestensor.files.formats import FileError, folded, listing, reading_as
+from bayestensor.files.remedies import Refusal, Remedy
+from bayestensor.files.tables.cells import HEAD_ROWS, Cells, find_header
 
 
 def read_sheets(path: Path, sheet: str | None) -> dict[str, list[list[Any]]]:
@@ -36,7 +37,10 @@ def read_workbook(path: Path, wanted: Collection[str], sheet: str | None) -> Cel
     # A note that mentions the target is not a table.
     best = [name for name in best if sum(cell != "" for cell in sheets[name][headers[name][0]]) > 1] or best
     if most and len(best) > 1:
-        raise FileError(f"{path} has these columns on several sheets ({listing(best)}); choose with --sheet")
+        raise Refusal(
+            f"{path} has these columns on several sheets ({listing(best)}); choose with --sheet",
+            Remedy(("--sheet NAME",), {"sheet": best[0]}),
+        )
 
     rows, header = sheets[best[0]], headers[best[0]][0]
     body = rows[header + 1 :]

@@ -27,8 +27,13 @@ _CLOCK = re.compile(
     re.IGNORECASE,
 )
 _YEAR = r"(1[6-9]|2[01])\d\d"
+_PACKED_STAMP = (
+    r"^(\d{4})(\d\d)(\d\d)[-T_ ]?"
+    r"(\d\d):?(\d\d)?:?(\d\d(?:\.\d+)?)?(Z|[-+]\d\d:?\d\d)?$"
+)
 _DATE_LIKE = (
-    rf"^(\d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{1,4}}|{_YEAR}[-/年]\d|\d{{1,2}}[-/]{_YEAR}$"
+    rf"^({_YEAR}[01]\d[0-3]\d([-T_ ]\d\d|\d+[:Z])"
+    rf"|\d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{1,4}}|{_YEAR}[-/年]\d|\d{{1,2}}[-/]{_YEAR}$"
     rf"|(\pL+,? )?\d{{1,2}}[-./ ]*\pL{{3,}}[-./ ]*\d\d|\pL{{3,}}\.? \d{{1,2}},? {_YEAR}"
     rf"|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\pL*[- ]{_YEAR}$)"
 )
@@ -40,15 +45,21 @@ class Dates:
     """The moments (NaT where unreadable) under each order of day and month; under None if none is needed."""
     zoned: Array
     """Which cells gave a time zone. Their moments are in UTC."""
+    short_years: Array
+    """Which cells have a year of two digits, whose century is still to be settled."""
 
 
 def parse_dates(text: pa.Array) -> Dates:
+    if flags(pc.match_substring_regex(text[:100], _PACKED_STAMP)).any():
+        text = pc.replace_substring_regex(text, _PACKED_STAMP, r"\1-\2-\3 \4:\5:\6\7")
+        text = pc.replace_substring_regex(text, "::", ":00:")
+        text = pc.replace_substring_regex(text, r":$|:([Z+-])", r":00\1")
     for zone in (None, "UTC"):
         # Arrow is slow to refuse a long column, so the first cells go first.
         with contextlib.suppress(pa.ArrowInvalid):
             text[:100].cast(pa.timestamp("us", zone))
             moments = text.cast(pa.timestamp("us", zone)).to_numpy(zero_copy_only=False)
-            return Dates({None: moments}, np.full(len(text), zone is not None))
+            return Dates({None: moments}, np.full(len(text), zone is not None), np.zeros(len(text), bool))
 
     parts = pc.extract_regex(text.fill_null(""), _DAY_AND_CLOCK).fill_null({"day": "", "clock": ""})
     clock = pc.if_else(pc.equal(parts.field("clock"), ""), "0:00", parts.field("clock"))
@@ -63,7 +74,8 @@ def parse_dates(text: pa.Array) -> Dates:
     needs_order = max(map(count_dates, ordered.values())) > count_dates(plain)
     readings: dict[str | None, Array] = {**ordered} if needs_order else {None: plain}  # type: ignore[dict-item]
     rows = days.indices.to_numpy()
-    return Dates({order: found[rows] + duration(hours) for order, found in readings.items()}, zoned)
+    is_short = ~spelled.str.contains(r"\d{4}").to_numpy(bool)[rows]
+    return Dates({order: found[rows] + duration(hours) for order, found in readings.items()}, zoned, is_short)
 
 
 def parse_clock(text: pa.Array) -> tuple[Array, Array]:
@@ -93,15 +105,10 @@ def from_parts(parts: dict[str, Array]) -> Array:
     return days.astype(MOMENT) + duration(np.where(valid, hours, np.nan))
 
 
-def from_packed(numbers: Array) -> Array:
-    """Moments from numbers such as 19930923."""
-    return from_parts({"year": numbers // 10_000, "month": numbers // 100 % 100, "day": numbers % 100})
-
-
-def are_packed_dates(numbers: Array) -> bool:
-    if not len(numbers) or not 1800_00_00 < np.fmin.reduce(numbers) <= np.fmax.reduce(numbers) < 2200_00_00:
-        return False
-    return bool((np.isnat(from_packed(numbers)) == np.isnan(numbers)).all())
+def parse_durations(text: pa.Array) -> Array:
+    """NaT where a cell is unreadable, or a bare number whose unit nobody knows."""
+    spelled = pc.if_else(pc.match_substring_regex(text, r"\d *[:A-DF-Za-df-z]"), text, None)
+    return pd.to_timedelta(spelled.to_pandas(), errors="coerce").to_numpy("timedelta64[ns]")
 
 
 def duration(hours: Array) -> Array:
@@ -114,6 +121,10 @@ def count_dates(moments: Array) -> int:
 
 def look_like_dates(text: pa.Array) -> Array:
     return flags(pc.match_substring_regex(text, _DATE_LIKE))
+
+
+def look_like_durations(text: pa.Array) -> Array:
+    return flags(pc.match_substring_regex(text, r"^-?\d+ days?,? \+?\d+:\d\d"))
 
 
 def look_like_clocks(text: pa.Array) -> Array:

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from bayestensor.files.formats import FileError
-from bayestensor.files.tables.cells import folded
+from bayestensor.files.formats import folded
+from bayestensor.files.remedies import Refusal, Remedy, flag
 
 _FEW_LABELS = 20
 
@@ -25,20 +25,24 @@ def parse_labels(text: pa.Array) -> pd.Categorical:
 def refuse_doubtful_labels(labels: pd.Series, where: Callable[[int], str]) -> None:
     """Refuse text that hardly repeats, as numbers and dates in an unknown form do, and slips of typing."""
     counts = labels.value_counts().loc[lambda counts: counts > 0]
+    categorical = flag("categorical", str(labels.name))
+    remedy = Remedy(changes={"categorical": (str(labels.name),)})
     if len(counts) > max(_FEW_LABELS, 0.7 * counts.sum()):
         row = int(np.argmax(labels.notna()))
-        raise FileError(
+        raise Refusal(
             f"{where(row)}: {labels.iloc[row][:60]!r} in column {labels.name!r} is neither a number nor a "
             "date like 2024-01-31, and the column's values hardly repeat. Rewrite them, or leave the column "
-            f"out of --modes; if they are labels, add --categorical {labels.name}"
+            f"out of --modes; if they are labels, add {categorical}",
+            remedy,
         )
     commonest: dict[str, str] = {}
     for label in counts.index:
         twin = commonest.setdefault(_gist(label), label)
         if twin != label:
-            raise FileError(
+            raise Refusal(
                 f"{where(int(np.argmax(labels == label)))}: column {labels.name!r} has {label!r} here and "
-                f"{twin!r} elsewhere. Spell them alike, or keep them apart with --categorical {labels.name}"
+                f"{twin!r} elsewhere. Spell them alike, or keep them apart with {categorical}",
+                remedy,
             )
 
 
