@@ -83,8 +83,9 @@ def test_other_packed_dates_are_asked_about(saved, form, order):
         200_001 + np.arange(24),
         2_001_100 + 10 * np.arange(24),
         101_300 + np.arange(24),
+        45_000.5 + np.arange(24),
     ],
-    ids=["epoch seconds", "serial numbers", "northings", "pascals"],
+    ids=["epoch seconds", "serial numbers", "northings", "pascals", "seconds"],
 )
 def test_long_numbers_are_no_dates(saved, numbers):
     assert read_table(saved(table("t,y", numbers, LEVELS)), "y").frame.t.tolist() == numbers.tolist()

@@ -83,6 +83,7 @@ DIALECTS = {
     "dotted dates": dated("%d.%m.%Y 00:00"),
     "month names": dated("%d %b %Y"),
     "written dates": dated("%B %d, %Y 12:00 AM"),
+    "serial dates": CLEAN.assign(date=(CLEAN.date - pd.Timestamp("1899-12-30")).dt.days).to_csv(index=False),
     "packed dates": dated("%Y%m%d"),
 }
 

@@ -100,7 +100,12 @@ def _rectangle(table: list[list[str]], path: Path, options: TableOptions) -> dic
 
     def begins_it(row: list[str]) -> bool:
         is_full = sum(map(bool, row)) >= end - start - (not row[min(start, len(row) - 1)] or len(row) < end)
-        return is_full or (len(row) == length and all(is_number(cell) or cell in NO_VALUE for cell in row))
+        is_header = len(row) == length and _count_numbers(row[start + 1 :]) > (end - start) / 2
+        return (
+            is_full
+            or is_header
+            or (len(row) == length and all(is_number(cell) or cell in NO_VALUE for cell in row))
+        )
 
     top = next((line for line, row in rows.items() if begins_it(row)), min(numeric))
     bottom = max(line for line, row in rows.items() if line in numeric or is_number("".join(row[start:][:1])))

@@ -1,5 +1,6 @@
-"""Dates and times that are written as one run of digits, such as 202301291830."""
+"""Dates and times that are written as one number, such as 202301291830."""
 
+import re
 from itertools import groupby
 
 import numpy as np
@@ -13,6 +14,12 @@ ORDERED = {
     "mdy": ("MMDDYYYY", "MMDDYY"),
     "ymd": ("YYMMDD", "YYMMDDhh", "YYMMDDhhmm", "YYMMDDhhmmss"),
 }
+SERIAL = "serial"
+"""A spreadsheet's count of days, which is what is left of a date that has lost its format."""
+_SERIAL_EPOCH = np.datetime64("1899-12-30", "us")
+_SERIAL_DAYS = (10_000, 73_051)
+"""1927 to 2099. Smaller numbers are more often years, or days from some other start."""
+_DATE_NAME = re.compile(r"(?<![a-z])(date(time)?|timestamp|datum|fecha)(?![a-z])")
 _PARTS = {"Y": "year", "M": "month", "D": "day", "h": "hour", "m": "minute", "s": "second"}
 _YEARS = (1800, 2200)
 _SAMPLE = 1000
@@ -32,20 +39,29 @@ def parts_of(numbers: Array, form: str) -> dict[str, Array]:
 
 def moments_of(numbers: Array, form: str) -> Array:
     """NaT where a number does not fit the form. Years of two digits count from 2000."""
+    if form == SERIAL:
+        days = np.where((numbers >= _SERIAL_DAYS[0]) & (numbers < _SERIAL_DAYS[1]), numbers, np.nan)
+        return _SERIAL_EPOCH + np.round(days * 86_400_000).astype("timedelta64[ms]")
     parts = parts_of(numbers, form)
     year = parts["year"] + (0 if "YYYY" in form else 2000)
     is_plausible = (year >= _YEARS[0]) & (year < _YEARS[1]) & (numbers % 1 == 0)
     return dates.from_parts(parts | {"year": np.where(is_plausible, year, np.nan)})
 
 
-def fitting_forms(numbers: Array, must_show: bool) -> dict[str | None, str]:
+def fitting_forms(name: str, numbers: Array, must_show: bool) -> dict[str | None, str]:
     """The form that all the numbers fit, under None if it begins with the whole year, else for each order.
 
     With `must_show`, they may be no dates at all, and count as such only where that is beyond chance.
     """
     numbers = numbers[~np.isnan(numbers)]
-    if not len(numbers) or numbers.min() <= 100 or (numbers[:_SAMPLE] % 1).any():
+    if not len(numbers) or numbers.min() <= 100:
         return {}
+    is_named_a_date = _DATE_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    serial: dict[str | None, str] = {None: SERIAL}
+    if not is_named_a_date or np.isnat(moments_of(np.array([numbers.min(), numbers.max()]), SERIAL)).any():
+        serial = {}
+    if (numbers[:_SAMPLE] % 1).any():
+        return serial
 
     def fits(form: str) -> bool:
         # A run has lost one leading zero at most, unless it is known to be a date.
@@ -58,4 +74,5 @@ def fitting_forms(numbers: Array, must_show: bool) -> dict[str | None, str]:
 
     if form := next(filter(fits, YEAR_FIRST), None):
         return {None: form}
-    return {order: form for order, forms in ORDERED.items() if (form := next(filter(fits, forms), None))}
+    found = {order: next(filter(fits, forms), None) for order, forms in ORDERED.items()}
+    return {order: form for order, form in found.items() if form} or serial

@@ -25,6 +25,7 @@ _DATE_PARTS = {
     "second": r"s(ec|econd)?s?|ss",
 }
 _ORDER_WORDS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+_ONE_NUMBER = r"^\d{3,}([.,]\d+)?$"
 _A_DATE = "a date like the others, or like 2024-01-31"
 
 
@@ -36,7 +37,7 @@ class TimeReader(NumberReader):
             zoned = np.full(len(cells), getattr(cells.type, "tz", None) is not None)
             return moments, self._dated(column, moments, zoned)
         text = self.text(name)
-        is_digits = is_numeric(cells) or pc.all(pc.match_substring_regex(text[:100], r"^\d+(\.0)?$")).as_py()
+        is_digits = is_numeric(cells) or pc.all(pc.match_substring_regex(text[:100], _ONE_NUMBER)).as_py()
         if is_digits and (dated := self.packed_dates(name, self.numbers(name), column)):
             return dated
         parsed = dates.parse_dates(text)
@@ -52,7 +53,7 @@ class TimeReader(NumberReader):
             return None
         form = column.packed
         if not form or (np.isnat(packed.moments_of(values, form)) != np.isnan(values)).any():
-            forms = packed.fitting_forms(values, must_show=is_open)
+            forms = packed.fitting_forms(name, values, must_show=is_open)
             if self.options.date_order in _ORDER_WORDS and None not in forms:
                 forms = {order: form for order, form in forms.items() if order == self.options.date_order}
             if not forms:
@@ -60,7 +61,10 @@ class TimeReader(NumberReader):
             readings = {order: packed.moments_of(values, form) for order, form in forms.items()}
             form = forms[self._settle_date_order(name, readings, may_be_numbers=is_open)]
         moments = packed.moments_of(values, form)
-        moments = self._in_their_century(moments, np.full(len(values), "YYYY" not in form), name, column)
+        if form == packed.SERIAL:
+            advice = "; --date-order none keeps them numbers" if is_open else ""
+            self.notes.append(f"The numbers in {name} were read as a spreadsheet's dates{advice}.")
+        moments = self._in_their_century(moments, np.full(len(values), form.count("Y") == 2), name, column)
         return moments, self._dated(replace(column, packed=form), moments, np.zeros(len(values), dtype=bool))
 
     def hours(self, name: str) -> tuple[Array, Array]:
