@@ -39,6 +39,6 @@ def load(path: str | os.PathLike[str]) -> Any:
         model = model_type(**content["parameters"])
         model._restore(content["state"])
         model.notes = dict(content["notes"])
-    except (AttributeError, LookupError, MemoryError, TypeError, ValueError) as error:
+    except (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError) as error:
         raise modelfile.ModelFileError(f"{path} is damaged: it is not a whole {name} ({error!r})") from error
     return model

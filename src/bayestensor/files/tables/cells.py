@@ -76,7 +76,12 @@ class Cells:
         """A way to read on, if most of the table is left."""
         return [Remedy(to_mend=self.places(lines))] if len(lines) < len(self) / 2 else []
 
-    def subheader_refusal(self, problem: str, lines: list[int]) -> Refusal:
+    def subheader_refusal(self, problem: str, last_row: int) -> Refusal:
+        """Of the rows of words up to this one, and of those after it unless a 1 there may be a reading."""
+        later = takewhile(
+            lambda row: "1" not in self.row(row), range(last_row + 1, self.count_rows_of_words())
+        )
+        lines = self.lines[: max(later, default=last_row) + 1].tolist()
         what = "a row of column formats" if is_column_formats(self.row(0)) else "a row of units"
         what, them = ("rows of units or the like", "them") if len(lines) > 1 else (what, "it")
         return Refusal(

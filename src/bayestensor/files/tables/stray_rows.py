@@ -50,8 +50,8 @@ def _refuse_ragged(cells: Cells) -> None:
     if not lines:
         return
     problem = f"{cells.source}, line {lines[0]} has {cells.ragged[lines[0]]}"
-    if leading := sorted(set(lines) & set(cells.lines[: cells.count_rows_of_words()].tolist())):
-        raise cells.subheader_refusal(problem, leading)
+    if leading := [row for row in range(cells.count_rows_of_words()) if cells.lines[row] in cells.ragged]:
+        raise cells.subheader_refusal(problem, leading[-1])
     if len(lines) > 1:
         problem += f", and {len(lines) - 1:,} more lines do not fit either"
     raise Refusal(
