@@ -33,7 +33,7 @@ class Rows:
 def is_usable(frame: pd.DataFrame, targets: Sequence[str]) -> pd.Series:
     """Which rows have one of the targets at least, and everything else."""
     present = frame.notna()
-    return present.drop(columns=targets).all(axis=1) & (
+    return present.drop(columns=list(targets)).all(axis=1) & (
         present[list(targets)].any(axis=1) if targets else True
     )
 
