@@ -12,14 +12,15 @@ from scipy import special, stats
 
 from bayestensor.entry.data.blocks import N_FOLDS, observed_blocks
 from bayestensor.entry.data.entries import MemoryTable
-from bayestensor.entry.fitting import choose
+from bayestensor.entry.data.problem import Problem
+from bayestensor.entry.data.resolution import Resolution
 from bayestensor.entry.forms import CP, TensorTrain, Tucker
 from bayestensor.entry.inference.ascent import Settings, ascent
 from bayestensor.entry.inference.noise import Noise
 from bayestensor.entry.inference.sweep import sweep
 from bayestensor.entry.priors import MaternPrior
-from bayestensor.entry.problem import Problem
 from bayestensor.entry.selection import growth
+from bayestensor.entry.selection.start import warm_fit
 from bayestensor.foundations import packed
 
 FORMS = [
@@ -102,28 +103,24 @@ def factor_divergence(factor):
 
 
 @pytest.mark.parametrize("form", FORMS, ids=str)
-@pytest.mark.parametrize("n_sweeps", [3, 5], ids=["gaussian", "wild"])
-def test_elbo_equals_a_naive_recomputation(form, n_sweeps):
+def test_elbo_equals_a_naive_recomputation(form):
     table, count, priors = tiny_problem(form.n_modes, 0, n_rows=150, tails=1.5)
     fit = growth.started(form, priors, Noise(count, 10.0), table, np.random.default_rng(0))
-    for _ in range(n_sweeps):
+    for _ in range(3):
         sweep(fit)
-    (block,), core, share = fit.entries.blocks, fit.core, fit.noise.wild_share
-    assert (share > 0) == (n_sweeps == 5)
+    (block,), core = fit.entries.blocks, fit.core
 
     first, second = naive_moments(fit, block)
     assert_allclose(fit.moments().signal(block)[0], first + core.intercept, atol=1e-10)
     centred = block.target - core.intercept
     squares = centred**2 - 2 * centred * first + second + core.intercept_variance
-    wild = (1 - block.weight / block.copies) / 0.875
     prior_shape, prior_rate = 1e-3, 0.5e-8 * count
     shape = prior_shape + count / 2
     precision = stats.gamma(shape, scale=fit.noise.precision / shape)
     mean_log = special.digamma(shape) + np.log(fit.noise.precision / shape)
 
-    per_reading = 0.5 * (mean_log + wild * np.log(0.125) - np.log(2 * np.pi))
-    per_reading -= special.rel_entr(wild, share) + special.rel_entr(1 - wild, 1 - share)
-    elbo = block.copies @ per_reading - 0.5 * precision.mean() * block.weight @ squares + precision.entropy()
+    elbo = 0.5 * count * (mean_log - np.log(2 * np.pi)) - 0.5 * precision.mean() * block.copies @ squares
+    elbo += precision.entropy()
     elbo += prior_shape * np.log(prior_rate) - special.gammaln(prior_shape)
     elbo += (prior_shape - 1) * mean_log - prior_rate * precision.mean()
     core_prior = np.prod(np.meshgrid(*core.scales, indexing="ij"), axis=0).ravel()
@@ -139,7 +136,9 @@ def test_elbo_equals_a_naive_recomputation(form, n_sweeps):
 def test_elbo_never_falls(form, seed, tails, noise_mode):
     table, _, priors = tiny_problem(form.n_modes, seed, tails=tails)
     settings = Settings(0.0, 20, None, np.random.default_rng(seed), lambda text: None)
-    fit = choose(Problem(table, priors, noise_mode), form, False, settings).fit
+    fit = warm_fit(
+        Problem(table, priors, noise_mode), Resolution(table, priors, noise_mode), form, False, settings
+    )
     list(islice(ascent(fit, settings), 15))
     assert np.diff(fit.history).min() > -1e-7
 

@@ -2,15 +2,11 @@ from itertools import product
 
 import dask.dataframe as dd
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from readings import coverage, rms, surface
 
 import bayestensor as bt
-from bayestensor.entry.bunching import are_bunched
-from bayestensor.entry.data.blocks import observed_blocks
-from bayestensor.entry.data.entries import MemoryTable
 
 X, y, _ = surface(1000)
 QUERY, MEASURED, CLEAN = surface(1000, seed=1)
@@ -61,20 +57,6 @@ def test_partitions_lose_the_same_readings():
     parted = bt.FunctionalCP(2).fit(dd.from_pandas(table, npartitions=2), "oxygen")
     assert parted.n_outliers_ == whole.n_outliers_ == 3
     assert_allclose(parted.predict(QUERY), whole.predict(QUERY), atol=1e-6)
-
-
-def test_a_random_choice_is_seldom_taken_for_a_bunch():
-    rng = np.random.default_rng(0)
-    # Columns that are uneven and depend on each other must not pass for bunching.
-    first = rng.geometric(0.02, 2000)
-    index = [pd.factorize(column, sort=True)[0] for column in (first, first + rng.integers(9, size=2000))]
-    n_sites = [column.max() + 1 for column in index]
-    table = MemoryTable(observed_blocks(index, n_sites, rng.permutation(2000) / 100, np.ones(2000)), n_sites)
-    verdicts = [
-        are_bunched(table, lambda block, low=low: (low <= block.target) & (block.target < low + 0.2))
-        for low in np.arange(100) / 5
-    ]
-    assert np.mean(verdicts) <= 0.08
 
 
 @pytest.mark.parametrize("width", [1.5, 2.5])

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from readings import surface
 
 import bayestensor as bt
-from bayestensor.entry import fitting
+from bayestensor.entry import fit as engine
 from bayestensor.estimators.tables import partitions as table_partitions
 
 
@@ -43,7 +43,7 @@ def test_a_folder_of_parquet_files_gives_the_in_memory_fit_and_lazy_predictions(
 
 def test_a_cluster_gives_the_in_memory_fit_though_a_worker_dies(table, monkeypatch):
     options = {"ranks": 2, "max_iter": 4, "tol": 1.0, "random_state": 0}
-    reference, finish = bt.FunctionalTensorTrain(**options).fit(table, "oxygen"), fitting.finish
+    reference, finish = bt.FunctionalTensorTrain(**options).fit(table, "oxygen"), engine.polished
     frame = dd.from_pandas(table, npartitions=2)
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, dashboard_address=None) as cluster,
@@ -55,7 +55,7 @@ def test_a_cluster_gives_the_in_memory_fit_though_a_worker_dies(table, monkeypat
             client.restart_workers([busiest])
             return finish(*arguments)
 
-        monkeypatch.setattr(fitting, "finish", finish_after_a_death)
+        monkeypatch.setattr(engine, "polished", finish_after_a_death)
         model = bt.FunctionalTensorTrain(**options).fit(frame[["depth", "time", "site"]], frame.oxygen)
     assert_agrees(model, reference, table)
 

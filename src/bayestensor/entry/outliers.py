@@ -1,138 +1,131 @@
-"""Gross errors, left out before the fit: once in, one bends the factors until its residual is small.
+"""Gross errors: readings that their leave-one-out predictions miss by more than the others' tail can reach.
 
-They lie far from a stiff fit, scattered at random. Real readings can lie as far, but a peak's lie together,
-a steep signal's lie where it is highest, and a heavy tail's leave no gap below them.
+The predictions are those of the field alone. It is linear, so they are exact, whereas a tensor that has seen
+a gross error bends until its residual is small.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from itertools import chain
 from operator import attrgetter
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
-from bayestensor.entry.bunching import are_bunched
 from bayestensor.entry.data.blocks import Observed
-from bayestensor.entry.data.entries import Sums
-from bayestensor.entry.data.units import Units
-from bayestensor.entry.forms import Form
-from bayestensor.entry.inference.ascent import Settings
-from bayestensor.entry.inference.moments import Moments
-from bayestensor.entry.pair_maps import Choice
-from bayestensor.entry.problem import Problem
-from bayestensor.entry.residuals import FAR, LARGEST_SHARE, Far, Residuals
+from bayestensor.entry.data.entries import Sums, Table
+from bayestensor.entry.field.precision import Precision
 from bayestensor.foundations.typing import Array
 
-# In root mean squares. A reading this far from the mean needs no fit to be seen, and would spoil one.
-_HUGE = 50.0
-# The stiff fit's target is clipped at this multiple of the distance that holds all but the far share.
-_CLIP = 1.5
-# In standard deviations of what the stiff fit sees: where the signal is at its highest or lowest.
-_EXTREME = 1.5
-_FEW, _FEW_PER_ENTRY = 3, 0.003
-# Far readings may be all the signal there is, as rain is. Unless they are few and huge, the stiff fit must
-# explain this much of the other readings' variance before they go.
-_EXPLAINED_IF_IN_DOUBT, _EXPLAINED_IF_NO_GAP = 0.25, 0.75
+LARGEST_SHARE = 0.1
+"""More errors than this are the data itself."""
+
+# The chance that the farthest sound reading is taken for an error.
+_FALSE_ALARM = 1e-3
+# In standard deviations: from here on a residual pulls no harder on its neighbours' predictions.
+_HUBER = 3.0
+_HUBER_STEPS = 30
+# A cell is adjacent to two others along each dimension, but to no more than in space.
+_MOST_ADJACENT = 6
+_LOG_SCORES = np.arange(0, 30, 0.01)
+_LOWEST_VALUES = 256
 
 
-class Screened(NamedTuple):
-    problem: Problem
-    """With a standardised target."""
-    units: Units
-    n_outliers: int
+class GrossErrors(NamedTuple):
+    """The readings whose `score` passes `least`."""
+
+    score: "_Score"
+    least: float
+    n_entries: int
     limit: float
-    """The residual beyond which readings were left out, in the target's own units."""
+    """A residual that parts them from the others."""
+
+    def left_out(self, offset: float, scale: float, block: Observed) -> Observed:
+        """From a block whose target is offset + scale × the one that was scored."""
+        scored = replace(block, target=np.where(block.copies > 0, block.target - offset, 0) / scale)
+        return replace(block, copies=np.where(self.score(scored)[0] > self.least, 0, block.copies))
 
 
-@dataclass(frozen=True)
-class _StiffFit:
-    moments: Moments
-    strides: list[int]
-    units: Units
+class _Score(NamedTuple):
+    """Of an entry: its leave-one-out residual over the standard deviation, in units of those around it."""
 
-    @classmethod
-    def of(cls, problem: Problem, reach: float, form: Form, settings: Settings) -> Self:
-        clipped = _standardised(replace(problem, table=problem.table.revised(partial(_clipped, reach))[0]))
-        return cls(*clipped.problem.stiff_fit(form, settings), clipped.units)
+    by_cell: Array
+    """(n, 5) the field's mean and variance without the cell; its weight and mean target; the local scale."""
+    nugget: float
+    resolution: float
+    """No residual is known more closely than the target's values are apart."""
 
-    def residuals(self, block: Observed) -> Array:
-        return block.target - self.units.offset - self.units.scale * self._level(block)
-
-    def overshoots(self, sign: int, block: Observed) -> Array:
-        return np.maximum(sign * self.residuals(block), 0)
-
-    def at_extremes(self, chosen: Choice, block: Observed) -> Sums:
-        """How many chosen readings overshoot the fit where it is extreme, and how many are chosen."""
-        marks = chosen(block)
-        return (marks & (self._level(block) * np.sign(self.residuals(block)) > _EXTREME)).sum(), marks.sum()
-
-    def _level(self, block: Observed) -> Array:
-        return self.moments.mean(block.merged(self.strides))
+    def __call__(self, block: Observed) -> tuple[Array, Array]:
+        """Also returns the residual."""
+        mean, variance, weight, target, scale = self.by_cell.take(block.cell, axis=0).T
+        others = (weight - block.copies).clip(0)
+        others[others < 1e-9 * weight] = 0
+        share = variance * others / (variance * others + self.nugget)
+        theirs = target + (target - block.target) * block.copies / np.where(others > 0, others, np.inf)
+        residual = np.maximum(np.abs(block.target - mean - share * (theirs - mean)), self.resolution)
+        own = np.where(block.bound & (block.copies > 0), block.copies, 1)
+        return (block.copies > 0) * residual / np.sqrt(
+            (1 - share) * variance + self.nugget / own
+        ) / scale, residual
 
 
-def screened(problem: Problem, form: Form, settings: Settings, keep_all: bool) -> Screened:
-    """From a problem in the target's own units. The farthest go first, since they hide the others."""
-    whole = current = _standardised(problem)
-    if keep_all or not problem.can_hold_out:
-        return whole
-    n_entries, needed = whole.problem.n_entries, 0.0
-    by_need = {needed: whole}
-    while True:
-        allowed = max(LARGEST_SHARE * n_entries, 2) - current.n_outliers
-        far, explained = _farthest(current.problem, form, settings, allowed)
-        if far is None:
-            break
-        problem = _without(problem, current.units, far.farthest)
-        limit = min(current.limit, far.limit * current.units.scale)
-        current = _standardised(problem)._replace(n_outliers=current.n_outliers + far.n_entries, limit=limit)
-        in_doubt = far.times < _HUGE or current.n_outliers > max(_FEW, _FEW_PER_ENTRY * n_entries)
-        needed = max(needed, _EXPLAINED_IF_IN_DOUBT * in_doubt, _EXPLAINED_IF_NO_GAP * (not far.stand_apart))
-        by_need[needed] = current
-    # If all else is constant, even one event is the data.
-    return (
-        by_need[max(need for need in by_need if need <= max(explained, 0))] if current.units.spread else whole
+def resolution(table: Table) -> float:
+    """The least step between the target's values, as the lowest of them show it."""
+    return float(np.diff(table.lowest(attrgetter("target"), _LOWEST_VALUES)).min(initial=np.inf))
+
+
+def gross_errors(table: Table, alone: Precision, resolution: float, most: float) -> GrossErrors | None:
+    """The k farthest readings, if the least of them would be out of reach as the farthest of the rest.
+
+    The rest have a Pareto tail, whose index α is Hill's estimate; the farthest then lies beyond c times the
+    next with probability c^−α. So a heavy tail keeps its readings, and a light one gives them up sooner.
+    """
+    score = _Score(_by_cell(alone), alone.covariance.nugget, resolution)
+    counts, residuals = table.total(partial(_histogram, score))
+    n_entries = counts.sum()
+    n_tail = int(np.sqrt(n_entries)) + 1
+    below = np.cumsum(counts)
+    for upper in np.flatnonzero(counts)[1:]:
+        n_far, n_rest = n_entries - below[upper - 1], below[upper - 1]
+        if n_far > most:
+            continue
+        tail = _LOG_SCORES[np.searchsorted(below, (n_rest - np.arange(n_tail + 1)).clip(1))]
+        # At this depth a Gaussian tail has the index log n, and none is taken to be lighter.
+        reach = max(np.mean(tail[:-1] - tail[-1]), 1 / np.log(n_entries)) * -np.log(_FALSE_ALARM)
+        if (gap := _LOG_SCORES[upper] - tail[0]) > reach:
+            limit = residuals[upper] / counts[upper] * np.exp(-gap / 2)
+            return GrossErrors(score, float(np.exp(tail[0] + gap / 2)), int(n_far), float(limit))
+    return None
+
+
+def _by_cell(alone: Precision) -> Array:
+    """Errors would spoil their neighbours' predictions, so those come from Huber's fit to the cells."""
+    target, diagonal, weight = alone.readings.target, alone.diagonal, alone.working_weight
+    typical = np.median(np.abs(alone.times(target)) / np.sqrt(diagonal)) / special.ndtri(0.75) + 1e-300
+    # Huber's fit is the lasso on an offset for each cell. These are its accelerated proximal steps.
+    offsets = ahead = np.zeros(len(target))
+    reach = _HUBER * typical * np.sqrt(diagonal) / (2 * weight)
+    for step in range(_HUBER_STEPS):
+        moved = ahead + alone.times(target - ahead) / (2 * weight)
+        moved -= moved.clip(-reach, reach)
+        offsets, ahead = moved, moved + step / (step + 3) * (moved - offsets)
+    residual = offsets + alone.times(target - offsets) / diagonal
+
+    # An excursion that neighbours share, as a flood is, raises the scale by which each of them is judged.
+    around, own = alone.neighbourhood, np.arange(len(target))
+    count = {1: min(2 * around.scaled.shape[2], _MOST_ADJACENT)}
+    adjacent = around.nearest(around.scaled, count, np.full_like(own, len(own)), own, own)
+    log_size = np.log(np.maximum(np.abs(residual) * np.sqrt(diagonal) / typical, 1))
+    scale = typical * np.exp(np.append(log_size, 0)[adjacent].mean(axis=1))
+    variance = (1 / diagonal - alone.noise).clip(0)
+    by_cell = alone.readings.everywhere(
+        np.column_stack([target - residual, variance, alone.readings.weight, target, scale])
     )
+    by_cell[by_cell[:, -1] == 0, -1] = 1
+    return by_cell
 
 
-def _standardised(problem: Problem) -> Screened:
-    units = Units.of(problem.table)
-    return Screened(replace(problem, table=problem.table.revised(units.standardised)[0]), units, 0, np.inf)
-
-
-def _farthest(problem: Problem, form: Form, settings: Settings, allowed: float) -> tuple[Far | None, float]:
-    """The next outliers; or None, and the share of the variance that a stiff fit explains."""
-    table = problem.table
-    from_mean = Residuals(table, attrgetter("target"))
-    if (far := from_mean.far(allowed, _HUGE)) and not are_bunched(table, far.company):
-        return far, 0.0
-    reach = _CLIP * from_mean.quantile(1 - LARGEST_SHARE)
-    stiff = _StiffFit.of(problem, reach, form, settings)
-    residuals = Residuals(table, stiff.residuals)
-    if (far := residuals.far(allowed)) is None:
-        return None, residuals.explained
-    # Real peaks on one side must not shield errors on the other. One side holds half the squares.
-    sides = (Residuals(table, partial(stiff.overshoots, sign)).far(allowed, FAR * 2**0.5) for sign in (-1, 1))
-    for suspects in filter(None, chain([far], sides)):
-        if not are_bunched(table, suspects.company):
-            others = _without(problem, Units(0.0, 1.0), suspects.company)
-            extreme, count = table.total(
-                partial(_StiffFit.of(others, reach, form, settings).at_extremes, suspects.company)
-            )
-            if 2 * extreme < count:
-                return suspects, 0.0
-    return None, residuals.explained
-
-
-def _clipped(reach: float, block: Observed) -> tuple[Observed, Sums]:
-    return replace(block, target=block.target.clip(-reach, reach)), ()
-
-
-def _without(problem: Problem, units: Units, chosen: Choice) -> Problem:
-    """`chosen` sees the target in these units."""
-    return replace(problem, table=problem.table.revised(partial(_uncounted, units, chosen))[0])
-
-
-def _uncounted(units: Units, chosen: Choice, block: Observed) -> tuple[Observed, Sums]:
-    copies = np.where(chosen(units.standardised(block)[0]), 0, block.copies)
-    return replace(block, copies=copies, weight=copies), ()
+def _histogram(score: _Score, block: Observed) -> Sums:
+    scores, residuals = (part[block.copies > 0] for part in score(block))
+    bins = np.searchsorted(np.exp(_LOG_SCORES[1:]), scores)
+    return np.bincount(bins, minlength=len(_LOG_SCORES)), np.bincount(bins, residuals, len(_LOG_SCORES))

@@ -62,10 +62,10 @@ def modes_of(model: Any) -> list[Mode]:
             name := key if isinstance(key, str) else f"x{key}",
             _with_units(name, "UTC" if model.zoned_[key] else units.get(key)),
             np.asarray(model.domains_[key]),
-            is_continuous=not isinstance(kernel, Categorical),
+            is_continuous=not isinstance(_kernel_of(model, key), Categorical),
             is_zoned=model.zoned_[key],
         )
-        for key, kernel in model.kernels_.items()
+        for key in model.domains_
     ]
 
 
@@ -112,7 +112,7 @@ def facts(model: Any) -> dict[str, Any]:
         found["order"] = [modes.index(find_mode(modes, link)) for link in model.order_]
     if is_array_model(model):
         return found | {"shape": list(map(int, model.shape_))}
-    kernels = {mode.name: _kernel_name(model.kernels_[mode.key]) for mode in modes}
+    kernels = {mode.name: _kernel_name(_kernel_of(model, mode.key)) for mode in modes}
     return found | {"target": quantity_of(model)[0], "kernels": kernels, "n_outliers": model.n_outliers_}
 
 
@@ -170,6 +170,10 @@ def _axis(model: Any, number: int) -> Mode:
 
 def _with_units(name: str, units: str | None) -> str:
     return f"{name} [{units}]" if units else name
+
+
+def _kernel_of(model: Any, column: Any) -> Any:
+    return model.kernels_[model.place_ if column in (model.place_ or ()) else column]
 
 
 def _kernel_name(kernel: Any) -> str:

@@ -1,8 +1,8 @@
 """Entries cut into small, self-contained blocks."""
 
-import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -10,11 +10,6 @@ import numpy as np
 from bayestensor.foundations.typing import Array
 
 N_FOLDS = 8
-FEWEST_TO_HOLD_OUT = 16
-"""Below this, a fold is too large a loss and too small a check."""
-
-_MOST_BOUND = 8
-_DESIGN_LEVELS, _DESIGN_CELLS = 4, 64
 
 # A block's work arrays have a row per site, so blocks are cut to hold about this many sites.
 _BLOCK_SITES = 1024
@@ -33,63 +28,74 @@ class Block:
     def at_entries(self, by_site: Array, mode: int) -> Array:
         return by_site[self.sites[mode]][self.index[mode]]
 
+    def site(self, mode: int) -> Array:
+        """(n,) each entry's site."""
+        return self.sites[mode][self.index[mode]]
+
+    def merged(self, strides: Sequence[int]) -> Self:
+        """With site s of each mode renamed s // stride."""
+        block = self
+        for mode in np.flatnonzero(np.greater(strides, 1)).tolist():
+            block = block.renamed(mode, block.sites[mode] // strides[mode])
+        return block
+
+    def renamed(self, mode: int, names: Array) -> Self:
+        """With these names for the mode's `sites`."""
+        sites, index = list(self.sites), list(self.index)
+        sites[mode], positions = np.unique(names.astype(np.uint32), return_inverse=True)
+        index[mode] = positions.astype(np.uint32)[index[mode]]
+        return replace(self, sites=sites, index=index)
+
 
 @dataclass(frozen=True)
 class Observed(Block):
+    """Equal readings at equal coordinates are one entry. The entries at equal coordinates are a cell."""
+
     target: Array
     copies: Array
-    """How many readings each entry stands for."""
+    """The entry's weight: how many readings it stands for."""
     bound: Array
-    """Whether it is held out whole, with all else at its coordinates.
-
-    A few readings at one place often share an error, or are one reading repeated. Left in, one would give the
-    others away.
-    """
+    """Whether its copies are held out together. They are, unless they count how often a value came up."""
     first_fold: Array
-    """The fold of its first reading. Unless it is bound, further readings go to the next folds in turn."""
+    """The fold of its first copy. Unless it is bound, further copies go to the next folds in turn."""
+    box_fold: Array
+    """A fold that holds it out whole, with all around it; or −1."""
     held_out: int | None
     """The fold that the fit does not see."""
+    working: Array
+    """What a sweep takes for the target."""
     weight: Array
-    """The readings that it does see, times how far it trusts them."""
-    cluster_size: float = 1.0
-    """So many entries together are one check on the fit."""
+    """And for its weight. With white noise these two are the target and the copies that the fit sees."""
+    cell: Array = field(default_factory=partial(np.zeros, 0, np.uint32))
+    """Which of the field's cells it lies in, once those are numbered."""
 
     def in_fold(self, fold: int | None) -> Array:
         if fold is None:
             return np.zeros(len(self.copies))
         turn, rounds = (fold - self.first_fold) % N_FOLDS, np.floor(self.copies / N_FOLDS)
         dealt = rounds + (self.copies - N_FOLDS * rounds - turn).clip(0, 1)
-        return np.where(self.bound, self.copies * (turn == 0), dealt)
-
-    @property
-    def checks(self) -> Array:
-        """How many separate checks on the fit each entry's held-out readings give."""
-        held_out = self.in_fold(self.held_out)
-        return np.where(self.bound, held_out > 0, held_out) / self.cluster_size
+        scattered = np.where(self.bound, self.copies * (turn == 0), dealt)
+        return np.where(self.box_fold == fold, self.copies, scattered)
 
     @property
     def seen(self) -> Array:
         return self.copies - self.in_fold(self.held_out)
 
-    def holding_out(self, fold: int | None) -> Self:
-        return replace(self, held_out=fold, weight=self.copies - self.in_fold(fold))
+    def separate(self, copies: Array) -> Array:
+        """How many separate measurements so many of each entry's copies are."""
+        return np.where(self.bound, copies > 0, copies)
 
-    def merged(self, strides: Sequence[int]) -> Self:
-        """With site s of each mode renamed s // stride."""
-        pairs = [
-            np.unique(sites // n, return_inverse=True) for sites, n in zip(self.sites, strides, strict=True)
-        ]
-        index = [
-            at if n == 1 else renamed.astype(np.uint32)[at]
-            for (_, renamed), at, n in zip(pairs, self.index, strides, strict=True)
-        ]
-        return replace(self, sites=[sites for sites, _ in pairs], index=index)
+    def holding_out(self, fold: int | None) -> Self:
+        return replace(self, held_out=fold, working=self.target, weight=self.copies - self.in_fold(fold))
 
 
 def observed_blocks(
     index: Sequence[Array], n_sites: Sequence[int], target: Array, weight: Array
 ) -> list[Observed]:
-    """Blocks that depend only on what was read: not on the rows' order, or on weights versus repeats."""
+    """Blocks that depend only on what was read: not on the rows' order, or on weights versus repeats.
+
+    Their folds only number the entries of each cell, until `folds.assigned` has seen them.
+    """
     order = np.lexsort([target, *(index[mode] for mode in np.argsort(n_sites, kind="stable"))])
     index, target = [column[order] for column in index], target[order]
     new_cell = np.concatenate([[True], np.any([np.diff(column) != 0 for column in index], axis=0)])
@@ -99,28 +105,28 @@ def observed_blocks(
 
     starts, cell = np.flatnonzero(new_cell), np.cumsum(new_cell) - 1
     alike = np.maximum.reduceat(copies, starts) == np.minimum.reduceat(copies, starts)
-    most_bound = 1 if is_small_design(n_sites) else _MOST_BOUND
-    bound = (alike & (np.diff(starts, append=len(cell)) <= most_bound))[cell]
-    place_in_cell = np.where(bound, 0, np.arange(len(cell)) - starts[cell])
-    first_fold = (scrambled([*index, place_in_cell]) % N_FOLDS).astype(np.int8)
+    bound = (alike | np.logical_or.reduceat(copies % 1 != 0, starts))[cell]
+    turn = ((np.arange(len(cell)) - starts[cell]) % N_FOLDS).astype(np.int8)
     return [
         Observed(
             block.sites,
             block.index,
-            target[rows],
-            copies[rows],
-            bound[rows],
-            first_fold[rows],
-            None,
-            copies[rows],
+            target=target[rows],
+            copies=copies[rows],
+            bound=bound[rows],
+            first_fold=turn[rows],
+            box_fold=np.full_like(turn[rows], -1),
+            held_out=None,
+            working=target[rows],
+            weight=copies[rows],
         )
         for rows, block in _cut(index, n_sites)
     ]
 
 
-def is_small_design(n_sites: Sequence[int]) -> bool:
-    """One that cannot spare a whole cell, so that its replicates are held out one by one."""
-    return max(n_sites) <= _DESIGN_LEVELS or math.prod(n_sites) <= _DESIGN_CELLS
+def block_of(index: Sequence[Array], n_sites: Sequence[int]) -> Block:
+    renumbered = [_renumber(column, size) for column, size in zip(index, n_sites, strict=True)]
+    return Block([sites for sites, _ in renumbered], [local for _, local in renumbered])
 
 
 def query_blocks(index: Sequence[Array], n_sites: Sequence[int]) -> list[tuple[Array, Block]]:
@@ -137,8 +143,7 @@ def _cut(index: Sequence[Array], n_sites: Sequence[int]) -> Iterator[tuple[slice
     n_blocks = 1 if n_rows <= 2 * _BLOCK_ROWS[0] else 2 * max(1, round(n_rows / block_rows / 2))
     for number in range(n_blocks):
         rows = slice(number * n_rows // n_blocks, (number + 1) * n_rows // n_blocks)
-        renumbered = [_renumber(column[rows], size) for column, size in zip(index, n_sites, strict=True)]
-        yield rows, Block([sites for sites, _ in renumbered], [local for _, local in renumbered])
+        yield rows, block_of([column[rows] for column in index], n_sites)
 
 
 def _renumber(index: Array, n_sites: int) -> tuple[Array, Array]:

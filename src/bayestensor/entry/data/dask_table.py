@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from copy import copy
+from functools import partial
 from typing import Any, Self
 
 import dask
@@ -9,7 +10,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from bayestensor.entry.data.blocks import Observed, observed_blocks
-from bayestensor.entry.data.entries import Sums, Table, added
+from bayestensor.entry.data.entries import Part, Sums, Table, added
 from bayestensor.foundations.typing import Array
 
 Entries = tuple[list[Array], Array, Array]
@@ -31,16 +32,23 @@ class DaskTable(Table):
         parts = [dask.delayed(_gathered)(n_sites, *(hands[k] for hands in dealt)) for k in range(n_parts)]
         return cls(dask.persist(*parts), n_sites)
 
+    def reduced(self, function: Callable[[Observed], Part], combine: Callable[[list[Part]], Part]) -> Part:
+        shared, joined = _shared(function), partial(_combined, combine)
+        parts = [dask.delayed(_reduced)(part, shared, _Opaque(joined)) for part in self.parts]
+        return tree_reduced(joined, parts).compute().value[0]
+
     def total(self, function: Callable[[Observed], Sums], mode: int | None = None) -> Sums:
         shared = _shared(function)
-        sums = [dask.delayed(_total)(part, shared, mode, self.n_sites) for part in self.parts]
+        sums = [dask.delayed(_total)(part, shared, mode, self.n_rows(mode)) for part in self.parts]
         return tree_reduced(_sum, sums).compute()
 
     def revised(
         self, function: Callable[[Observed], tuple[Observed, Sums]], mode: int | None = None
     ) -> tuple[Self, Sums]:
         shared = _shared(function)
-        results = [dask.delayed(_revised, nout=2)(part, shared, mode, self.n_sites) for part in self.parts]
+        results = [
+            dask.delayed(_revised, nout=2)(part, shared, mode, self.n_rows(mode)) for part in self.parts
+        ]
         table = copy(self)
         total, *table.parts = dask.persist(
             tree_reduced(_sum, [sums for _, sums in results]), *(blocks for blocks, _ in results)
@@ -85,16 +93,24 @@ def _gathered(n_sites: Sequence[int], *hands: Entries) -> _Opaque:
     return _Opaque(observed_blocks(index, n_sites, target, np.concatenate(weights)) if len(target) else [])
 
 
-def _total(part: _Opaque, function: _Opaque, mode: int | None, n_sites: Sequence[int]) -> Sums:
-    return added(part.value, map(function.value, part.value), mode, n_sites)
+def _reduced(part: _Opaque, function: _Opaque, joined: _Opaque) -> _Opaque:
+    return joined.value(_Opaque(list(map(function.value, part.value))))
 
 
-def _revised(
-    part: _Opaque, function: _Opaque, mode: int | None, n_sites: Sequence[int]
-) -> tuple[_Opaque, Sums]:
+def _combined(combine: Callable[[list[Any]], Any], *parts: _Opaque) -> _Opaque:
+    """A list of one result, or of none where there were no blocks."""
+    results = [result for part in parts for result in part.value]
+    return _Opaque([combine(results)] if results else [])
+
+
+def _total(part: _Opaque, function: _Opaque, mode: int | None, n_rows: int) -> Sums:
+    return added(part.value, map(function.value, part.value), mode, n_rows)
+
+
+def _revised(part: _Opaque, function: _Opaque, mode: int | None, n_rows: int) -> tuple[_Opaque, Sums]:
     results = list(map(function.value, part.value))
     return _Opaque([block for block, _ in results]), added(
-        part.value, [sums for _, sums in results], mode, n_sites
+        part.value, [sums for _, sums in results], mode, n_rows
     )
 
 

@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
-from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Protocol, Self
+from operator import methodcaller
+from typing import TYPE_CHECKING, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -18,13 +18,18 @@ from bayestensor.foundations.threads import in_threads
 from bayestensor.foundations.typing import Array
 
 if TYPE_CHECKING:
+    from bayestensor.entry.data.folds import HeldOut
     from bayestensor.entry.inference.sweep import Fit
 
 Sums = tuple[Array, ...]
+Part = TypeVar("Part")
+
+CELLS = -1
+"""In place of a mode: sums by the field's cells."""
 
 
 class Entries(Protocol):
-    """What a sweep asks for, in this order; w is an entry's weight, y its target and f its value."""
+    """What a sweep asks for, in this order; w is an entry's weight, y its working target and f its value."""
 
     def core_sums(self, moments: Moments) -> Sums:
         """With φ = ∂f/∂core: Σ w E[φφᵀ] lifted, Σ w y E[φ], Σ w E[φ], and (Σ w, Σ w y, Σ w y²)."""
@@ -43,14 +48,21 @@ class Table(ABC):
     """Scattered entries, in blocks."""
 
     n_sites: Sequence[int]
-    held_out: int | None = None
+    n_cells: int = 0
+    strides: Sequence[int] = ()
+    """How many sites each of these stands for, if any are merged."""
+    held_out: "HeldOut | None" = None
+
+    @abstractmethod
+    def reduced(self, function: Callable[[Observed], Part], combine: Callable[[list[Part]], Part]) -> Part:
+        """`function` of all blocks, combined in any grouping. What is combined must stay small."""
 
     @abstractmethod
     def total(self, function: Callable[[Observed], Sums], mode: int | None = None) -> Sums:
         """Add up `function` over all blocks.
 
         With a `mode`, it returns matrices with a row for each of `block.sites[mode]`, and the totals have a
-        row for each of the mode's sites.
+        row for each of the mode's sites. With `CELLS` it returns a row for each entry.
         """
 
     @abstractmethod
@@ -58,6 +70,10 @@ class Table(ABC):
         self, function: Callable[[Observed], tuple[Observed, Sums]], mode: int | None = None
     ) -> tuple[Self, Sums]:
         """A table of the blocks that `function` returns, and the total of the sums that come with them."""
+
+    def n_rows(self, mode: int | None) -> int:
+        """Of the totals by this mode."""
+        return 0 if mode is None else self.n_cells if mode == CELLS else self.n_sites[mode]
 
     def core_sums(self, moments: Moments) -> Sums:
         return self.total(partial(_core_sums, moments))
@@ -72,24 +88,26 @@ class Table(ABC):
     def readings_by_site(self, mode: int) -> Array:
         return self.total(partial(_readings_by_site, mode), mode)[0][:, 0]
 
-    def holding_out(self, fold: int | None) -> tuple[Self, float]:
-        """The table that a fit sees without one fold, or whole, and how many readings that is."""
-        table, (count,) = self.revised(partial(_holding_out, fold))
-        table.held_out = fold
-        return table, float(count)
+    def lowest(self, keys: Callable[[Observed], Array], count: int) -> Array:
+        """So many of the lowest distinct values that `keys` gives, ascending."""
+        return self.reduced(partial(_lowest_of, keys, count), partial(_lowest, count))
+
+    def changed(self, function: Callable[[Observed], Observed]) -> Self:
+        return self.revised(partial(_changed, function))[0]
 
     def size(self) -> tuple[int, float]:
         """The number of distinct entries, and of readings."""
         n_entries, n_readings = self.total(_size)
         return int(n_entries), float(n_readings)
 
-    def scaled(self, factor: float) -> Self:
-        """The table in which each reading counts `factor` times."""
-        return self if factor == 1 else self.revised(partial(_scaled, factor))[0]
+    def n_seen(self) -> float:
+        """How many readings a fit sees."""
+        return float(self.total(_n_seen)[0])
 
     def merged(self, strides: Sequence[int]) -> Self:
         """The table in which each run of so many neighbouring sites is one site."""
-        table, _ = self.revised(partial(_merged, strides))
+        table = self.changed(methodcaller("merged", strides))
+        table.strides = strides
         table.n_sites = [-(-size // stride) for size, stride in zip(self.n_sites, strides, strict=True)]
         return table
 
@@ -100,8 +118,11 @@ class MemoryTable(Table):
     def __init__(self, blocks: Sequence[Observed], n_sites: Sequence[int]) -> None:
         self.blocks, self.n_sites = blocks, n_sites
 
+    def reduced(self, function: Callable[[Observed], Part], combine: Callable[[list[Part]], Part]) -> Part:
+        return combine(list(in_threads(function, self.blocks)))
+
     def total(self, function: Callable[[Observed], Sums], mode: int | None = None) -> Sums:
-        return added(self.blocks, in_threads(function, self.blocks), mode, self.n_sites)
+        return added(self.blocks, in_threads(function, self.blocks), mode, self.n_rows(mode))
 
     def revised(
         self, function: Callable[[Observed], tuple[Observed, Sums]], mode: int | None = None
@@ -109,33 +130,31 @@ class MemoryTable(Table):
         blocks, parts = zip(*in_threads(function, self.blocks), strict=True)
         table = copy(self)
         table.blocks = blocks
-        return table, added(self.blocks, parts, mode, self.n_sites)
+        return table, added(self.blocks, parts, mode, self.n_rows(mode))
 
 
-def added(
-    blocks: Sequence[Observed], parts: Iterable[Sums], mode: int | None, n_sites: Sequence[int]
-) -> Sums:
+def added(blocks: Sequence[Observed], parts: Iterable[Sums], mode: int | None, n_rows: int) -> Sums:
     """The total of each block's sums, as `Table.total` describes it."""
     totals: Sums = ()
     for block, part in zip(blocks, parts, strict=True):
         if mode is None:
             totals = tuple(map(np.add, totals, part)) if totals else part
             continue
-        totals = totals or tuple(np.zeros((n_sites[mode], rows.shape[1])) for rows in part)
+        totals = totals or tuple(np.zeros((n_rows, rows.shape[1])) for rows in part)
         for total, rows in zip(totals, part, strict=True):
-            add_rows(total, block.sites[mode], rows)
+            add_rows(total, block.cell if mode == CELLS else block.sites[mode], rows)
     return totals
 
 
 def _core_sums(moments: Moments, block: Observed) -> Sums:
     form, firsts = moments.form, moments.first_rows(block)
     weight = block.weight * moments.precisions(block)
-    weighted = weight * block.target
+    weighted = weight * block.working
     return (
         form.features(moments.second_rows(block), weight),
         form.features(firsts, weighted),
         form.features(firsts, weight),
-        np.array([weight.sum(), weighted.sum(), weighted @ block.target]),
+        np.array([weight.sum(), weighted.sum(), weighted @ block.working]),
     )
 
 
@@ -143,26 +162,30 @@ def _site_sums(moments: Moments, mode: int, block: Observed) -> Sums:
     form, weight = moments.form, block.weight * (moments.noise_precision * moments.precisions(block))
     bins = Bins(block.index[mode], len(block.sites[mode]), weight)
     squares = form.partial(moments.second_rows(block), moments.core_second, mode, bins)
-    bins = bins._replace(weight=weight * (block.target - moments.intercept))
+    bins = bins._replace(weight=weight * (block.working - moments.intercept))
     return form.lower(mode, squares), form.partial(moments.first_rows(block), moments.core_mean, mode, bins)
-
-
-def _holding_out(fold: int | None, block: Observed) -> tuple[Observed, Sums]:
-    block = block.holding_out(fold)
-    return block, (block.weight.sum(),)
 
 
 def _readings_by_site(mode: int, block: Observed) -> Sums:
     return (np.bincount(block.index[mode], block.copies)[:, None],)
 
 
+def _n_seen(block: Observed) -> Sums:
+    return (block.seen.sum(),)
+
+
 def _size(block: Observed) -> Sums:
     return np.array(np.count_nonzero(block.copies)), block.copies.sum()
 
 
-def _scaled(factor: float, block: Observed) -> tuple[Observed, Sums]:
-    return replace(block, copies=factor * block.copies, weight=factor * block.weight), ()
+def _changed(function: Callable[[Observed], Observed], block: Observed) -> tuple[Observed, Sums]:
+    return function(block), ()
 
 
-def _merged(strides: Sequence[int], block: Observed) -> tuple[Observed, Sums]:
-    return block.merged(strides), ()
+def _lowest_of(keys: Callable[[Observed], Array], count: int, block: Observed) -> Array:
+    return _lowest(count, [keys(block)])
+
+
+def _lowest(count: int, parts: list[Array]) -> Array:
+    keys = np.sort(np.concatenate(parts))
+    return np.concatenate([keys[:1], keys[1:][keys[1:] != keys[:-1]]])[:count]

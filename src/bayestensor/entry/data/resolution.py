@@ -10,7 +10,7 @@ import numpy as np
 
 from bayestensor.entry.data.entries import Table
 from bayestensor.entry.inference import factor as factors
-from bayestensor.entry.inference.ascent import TableFit, hold_out
+from bayestensor.entry.inference.ascent import TableFit, put_on
 from bayestensor.entry.priors import MaternPrior, Prior
 from bayestensor.foundations.typing import Array
 
@@ -50,6 +50,10 @@ class Resolution:
             needed.append(max(len(factor.mean) * np.sqrt(excess), by_freedom, _FEWEST_SITES))
         return self._move(fit, self.strides(np.array(needed)))
 
+    def follow(self, fit: TableFit) -> None:
+        """Put a fit of other rows on these, at its own strides."""
+        put_on(fit, self._merged(list(fit.entries.strides) or [1]))
+
     def restore(self, fit: TableFit) -> None:
         self._move(fit, [1] * len(self._priors))
 
@@ -59,10 +63,7 @@ class Resolution:
         return [2 ** int(count) for count in doublings]
 
     def _move(self, fit: TableFit, strides: list[int]) -> bool:
-        before = [
-            2 ** round(np.log2(size / len(f.mean)))
-            for size, f in zip(self._n_sites, fit.factors, strict=True)
-        ]
+        before = list(fit.entries.strides) or [1] * len(strides)
         if strides == before:
             return False
         for mode, (factor, old, new) in enumerate(zip(fit.factors, before, strides, strict=True)):
@@ -74,14 +75,16 @@ class Resolution:
                 fit.factors[mode] = factors.start(
                     prior, factor.mean[middles // old], factor.second[middles // old]
                 )
-        hold_out(fit, self._merged(strides), fit.entries.held_out)
+        put_on(fit, self._merged(strides))
         return True
 
     def _prior(self, prior: Prior, mode: int, stride: int) -> Prior:
         coordinates = self._priors[mode].coordinates
+        if stride == 1:
+            return replace(prior, coordinates=coordinates)
         starts = np.arange(0, len(coordinates), stride)
-        sizes = np.diff(starts, append=len(coordinates))
-        return replace(prior, coordinates=np.add.reduceat(coordinates, starts) / sizes)
+        middles = (starts + np.minimum(starts + stride, len(coordinates)) - 1) / 2
+        return replace(prior, coordinates=np.interp(middles, np.arange(len(coordinates)), coordinates))
 
     def _merged(self, strides: list[int]) -> Table:
         return self._table if max(strides) == 1 else self._table.merged(strides)

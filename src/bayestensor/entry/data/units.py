@@ -29,10 +29,10 @@ class Units(NamedTuple):
     def scale(self) -> float:
         return self.spread or abs(self.offset) or 1.0
 
-    def standardised(self, block: Observed) -> tuple[Observed, Sums]:
+    def standardised(self, block: Observed) -> Observed:
         # An entry that counts for nothing may be too large to square.
         target = np.where(block.copies > 0, block.target - self.offset, 0) / self.scale
-        return replace(block, target=target), ()
+        return replace(block, target=target, working=target)
 
 
 def _first_powers(offset: float, block: Observed) -> Sums:
@@ -41,4 +41,4 @@ def _first_powers(offset: float, block: Observed) -> Sums:
 
 
 def _squares(offset: float, reach: float, block: Observed) -> Sums:
-    return (block.copies @ Units(offset, reach).standardised(block)[0].target ** 2,)
+    return (block.copies @ Units(offset, reach).standardised(block).target ** 2,)

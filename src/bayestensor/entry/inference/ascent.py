@@ -2,21 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, repeat
+from operator import attrgetter
 
 import numpy as np
 
 from bayestensor.entry.data.entries import Table
+from bayestensor.entry.field.field import Field
 from bayestensor.entry.inference.factor import Factor
-from bayestensor.entry.inference.noise import reweighed
 from bayestensor.entry.inference.sweep import Fit, sweep
 from bayestensor.foundations import packed
+from bayestensor.foundations.momentum import accelerated
 from bayestensor.foundations.smoother import Sites
 from bayestensor.foundations.typing import Array, Report
 
 TableFit = Fit[Factor, Table]
 
-_FIRST_PUSH, _LARGEST_PUSH = 0.4, 0.9
 # A push needs a copy of the moments to fall back on. Beyond this many numbers, memory matters more.
 _MOST_NUMBERS_COPIED = 2**24
 _NO_SITES = Sites(np.zeros((0, 0)), np.zeros((0, 0)))
@@ -34,27 +35,12 @@ class Settings:
 
 def ascent(fit: TableFit, settings: Settings) -> Iterator[float]:
     """Sweep in place, yielding the ELBO. A pushed sweep that lowers it is undone, so that it never falls."""
-    may_push = sum(factor.second.size for factor in fit.factors) <= _MOST_NUMBERS_COPIED
-    push, earlier = _FIRST_PUSH, None
-    for _ in range(settings.max_iter):
-        means = [factor.mean for factor in fit.factors] if may_push and fit.history else None
-        # A sweep makes new sites; the old ones would only take up memory.
-        fit.factors = [replace(factor, sites=_NO_SITES) for factor in fit.factors]
-        if earlier is None:
-            sweep(fit)
-        else:
-            before = fit.copy()
-            fit.factors = [
-                _pushed(factor, mean, push) for factor, mean in zip(fit.factors, earlier, strict=True)
-            ]
-            sweep(fit)
-            if fit.elbo >= before.elbo:
-                push = min(1.3 * push, _LARGEST_PUSH)
-            else:
-                vars(fit).update(vars(before))
-                push /= 2
-                sweep(fit)
-        earlier = means
+    if sum(factor.second.size for factor in fit.factors) <= _MOST_NUMBERS_COPIED:
+        states = accelerated(fit, _swept, _means, attrgetter("elbo"))
+    else:
+        states = map(_swept, repeat(fit), repeat(None))
+    for state in islice(states, settings.max_iter):
+        vars(fit).update(vars(state))
         settings.report(f"ranks {fit.form.ranks}, sweep {len(fit.history)}")
         yield fit.elbo
 
@@ -68,15 +54,31 @@ def settle(fit: TableFit, settings: Settings, most_sweeps: int, fewest_sweeps: i
     return False
 
 
-def hold_out(fit: TableFit, table: Table, fold: int | None) -> None:
-    """Put the fit on this table, without one fold or whole."""
-    fit.entries, count = table.holding_out(fold)
-    fit.noise, fit.history = replace(fit.noise, count=count), []
-    if fit.noise.wild_share:
-        fit.noise, fit.entries = reweighed(fit.noise, fit.entries, fit.moments())
+def put_on(fit: TableFit, table: Table) -> None:
+    fit.noise, fit.entries = fit.noise.on(table, fit.moments())
+    fit.history = []
 
 
-def _pushed(factor: Factor, earlier: Array, push: float) -> Factor:
-    mean = factor.mean + push * (factor.mean - earlier)
+def _means(fit: TableFit) -> list[Array]:
+    """What momentum moves. A field's working target follows the tensor, so it moves too."""
+    return [factor.mean for factor in fit.factors] + (
+        [fit.noise.working] if isinstance(fit.noise, Field) else []
+    )
+
+
+def _swept(fit: TableFit, steps: list[Array] | None) -> TableFit:
+    # A sweep makes new sites; the old ones would only take up memory.
+    fit.factors = [replace(factor, sites=_NO_SITES) for factor in fit.factors]
+    if steps is not None:
+        fit = fit.copy()
+        fit.factors = list(map(_pushed, fit.factors, steps))
+        if isinstance(fit.noise, Field):
+            fit.entries = fit.noise.pushed(fit.entries, steps[-1])
+    sweep(fit)
+    return fit
+
+
+def _pushed(factor: Factor, step: Array) -> Factor:
+    mean = factor.mean + step
     second = factor.second + packed.outer(mean) - packed.outer(factor.mean)
     return replace(factor, mean=mean, second=second, divergence=np.inf)

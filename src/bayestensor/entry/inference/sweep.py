@@ -1,7 +1,7 @@
 """Coordinate ascent on q(core) q(noise) Π q(factor): the one fitting loop of all forms."""
 
 from dataclasses import dataclass, field, replace
-from typing import Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 from bayestensor.entry.data.entries import Entries, Table
 from bayestensor.entry.forms import Form, lowered_core
@@ -9,12 +9,8 @@ from bayestensor.entry.inference import core as cores
 from bayestensor.entry.inference.core import Core
 from bayestensor.entry.inference.factor import expected_log_sites
 from bayestensor.entry.inference.moments import Moments
-from bayestensor.entry.inference.noise import Noise, reweighed
 from bayestensor.foundations.smoother import Sites
 from bayestensor.foundations.typing import Array
-
-# While a table's noise looks Gaussian, a pass to look for wild readings is made only this often.
-_SWEEPS_BETWEEN_LOOKS = 4
 
 
 class ModePosterior(Protocol):
@@ -29,6 +25,32 @@ class ModePosterior(Protocol):
     def updated(self, sites: Sites) -> Self: ...
 
 
+class NoiseModel(Protocol):
+    """All that lies between the tensor and the readings. A sweep sees of it only a precision, and the working
+    target and weight that it has given each entry."""
+
+    @property
+    def count(self) -> float: ...
+    @property
+    def precision(self) -> float: ...
+    @property
+    def variance(self) -> float: ...
+    @property
+    def bound(self) -> float: ...
+    @property
+    def mode(self) -> int | None: ...
+    @property
+    def relative_precision(self) -> Array | None: ...
+
+    def on(self, table: Table, moments: Moments) -> tuple[Self, Table]:
+        """Itself on other rows or sites, and those ready for a sweep."""
+        ...
+
+    def after_sweep(self, entries: Any, moments: Moments, squares: float) -> tuple[Self, Any]:
+        """Its update, given Σ weight E[(working target − f)²]; and the entries for the next sweep."""
+        ...
+
+
 Part = TypeVar("Part", bound=ModePosterior)
 Source = TypeVar("Source", bound=Entries)
 
@@ -40,7 +62,8 @@ class Fit(Generic[Part, Source]):
     form: Form
     factors: list[Part]
     core: Core
-    noise: Noise
+    noise: Any
+    """A `NoiseModel`."""
     entries: Source
     has_intercept: bool = True
     history: list[float] = field(default_factory=list)
@@ -73,13 +96,10 @@ def sweep(fit: Fit) -> None:
     target_squares = _update_core(fit)
     moments, factor = update_factors(fit), fit.factors[fit.form.order[-1]]
 
-    looks = (len(fit.history) + 1) % _SWEEPS_BETWEEN_LOOKS == 0
-    if isinstance(fit.entries, Table) and (looks or not fit.noise.is_plain):
-        fit.noise, fit.entries = reweighed(fit.noise, fit.entries, moments)
-    else:
-        # The last mode's sites already hold the cross term and the model's own square.
-        explained = 2 * expected_log_sites(factor.sites, factor.mean, factor.second) / fit.noise.precision
-        fit.noise = fit.noise.updated(fit.entries.exact_squares(fit, target_squares - explained))
+    # The last mode's sites already hold the cross term and the model's own square.
+    explained = 2 * expected_log_sites(factor.sites, factor.mean, factor.second) / fit.noise.precision
+    squares = fit.entries.exact_squares(fit, target_squares - explained)
+    fit.noise, fit.entries = fit.noise.after_sweep(fit.entries, moments, squares)
     fit.history.append(fit.noise.bound - fit.core.divergence - sum(part.divergence for part in fit.factors))
 
 

@@ -2,28 +2,29 @@
 
 A factorised posterior is too sure of itself, and real noise is neither Gaussian nor even. Errors of held-out
 rows set the noise variance, a widening of the posterior variance, the growth of both with the predicted level
-where that is beyond doubt, and the shape of the tails.
+where that is beyond doubt, and the shape of the tails. Held-out boxes and places set the widening far from
+the readings.
 """
 
-from functools import partial
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from bayestensor.entry.data.blocks import Observed
-from bayestensor.entry.data.entries import Sums, Table
-from bayestensor.entry.inference.moments import Moments
+from bayestensor.entry.predictive.checks import Checks
+from bayestensor.entry.predictive.discrepancy import CHECKED_SHARE
 from bayestensor.entry.predictive.distribution import Calibration, level_powers, log_gaussian, widened
 from bayestensor.foundations.typing import Array
 
-# Held-out rows come back as sums over a grid of asinh(mean), log(signal / noise) and log(error² / variance).
+# Held-out rows are summed over a grid of asinh(mean), log(signal / noise) and log(error² / variance).
 _BINS = (20, 16, 48)
 _REACH = (2.5, 8.0, 8.0)
 # The model's own account of its errors counts as this many held-out rows.
 _PRIOR_ROWS = 16
-_WIDENINGS = np.geomspace(1, 30, 25)[:, None]
-_LOG_WIDENING_STD = 0.4
+_WIDENINGS = 2 ** np.arange(-1, 5, 0.2)[:, None]
+_FAR_WIDENINGS = 2 ** np.arange(-2, 4, 0.25)
+_LOG_WIDENING_STD, _LOG_FAR_STD = 0.4, 0.8
 # The log likelihood that a trend with the level must gain. Chance gives this once in three thousand fits.
 _TREND_EVIDENCE = 8.0
 _ITERATIONS = 20
@@ -47,21 +48,8 @@ class _Groups(NamedTuple):
         )
 
 
-def held_out_sums(
-    table: Table, moments: Moments, noise_variance: float, relative_noise: Array | None
-) -> Array:
-    """Sums that add up over folds; the first counts rows. `relative_noise` is by site of the noise mode."""
-    return table.total(partial(_binned, moments, noise_variance, relative_noise))[0]
-
-
-def _binned(moments: Moments, noise_variance: float, relative_noise: Array | None, block: Observed) -> Sums:
-    weight, (mean, signal) = block.checks, moments.signal(block)
-    noise = np.ones(len(mean))
-    if moments.noise_mode is not None and relative_noise is not None:
-        noise = block.at_entries(relative_noise, moments.noise_mode)
-    weight, target, mean, signal, noise = (
-        part[weight > 0] for part in (weight, block.target, mean, signal, noise)
-    )
+def _binned(rows: Checks, noise_variance: float) -> Array:
+    weight, target, mean, signal, noise = rows[2:]
     # In units of each row's own noise, a group's ratios stay those of its rows.
     squares, signal = (target - mean) ** 2 / noise, signal / noise
     places = (
@@ -74,23 +62,22 @@ def _binned(moments: Moments, noise_variance: float, relative_noise: Array | Non
     ]
     bins = np.ravel_multi_index(cells, _BINS, mode="clip")
     terms = (1.0, squares, squares**2, signal, np.log(noise), mean)
-    return (
-        np.stack(
-            [np.bincount(bins, weight * term, np.prod(_BINS)).reshape(_BINS) for term in terms], dtype=float
-        ),
+    return np.stack(
+        [np.bincount(bins, weight * term, np.prod(_BINS)).reshape(_BINS) for term in terms], dtype=float
     )
 
 
-def calibrated(sums: Array, own_noise: float, least_noise: float, n_readings: float) -> Calibration:
-    """From `held_out_sums` and the fit's own noise variance, of all readings and of the tame ones."""
+def calibrated(checks: Checks, own_noise: float, has_field: bool, n_readings: float) -> Calibration:
+    """Given the fit's own noise variance, which is never lowered."""
+    sums = _binned(checks.where(checks.kind == 0), own_noise)
     groups = _groups(sums.sum(axis=-1), own_noise)
     level_range = np.quantile(groups.level, [0.01, 0.99], weights=groups.rows, method="inverted_cdf")
-    checked = float(np.quantile(groups.signal, 0.98, weights=groups.rows, method="inverted_cdf"))
+    checked = float(np.quantile(groups.signal, CHECKED_SHARE, weights=groups.rows, method="inverted_cdf"))
     powers = level_powers(groups.level, level_range)
-    trend, (noise, widening) = np.zeros(3), _variances(groups, least_noise, checked)
+    trend, (noise, widening) = np.zeros(3), _variances(groups, own_noise, checked, has_field)
     for _ in range(2):
         trend = _trend(groups, powers, widened(groups.signal, widening, checked) + noise * groups.noise)
-        noise, widening = _variances(groups.over(np.exp(powers @ trend)), least_noise, checked)
+        noise, widening = _variances(groups.over(np.exp(powers @ trend)), own_noise, checked, has_field)
 
     fine = _groups(sums, own_noise)
     fine, signal = (
@@ -100,7 +87,23 @@ def calibrated(sums: Array, own_noise: float, least_noise: float, n_readings: fl
     tails = _tails(fine.rows, fine.squared_error / (signal + noise * fine.noise))
     # A variance from few readings is itself unsure: widen it as Student's t would at the usual level.
     few = (special.stdtrit(max(n_readings - 1, 1), 0.95) / special.ndtri(0.95)) ** 2
-    return Calibration(float(few * noise), float(few * widening), checked, trend, level_range, *tails)
+    near = Calibration(float(few * noise), float(few * widening), checked, trend, level_range, *tails)
+    return replace(near, far_widening=_far_widening(near, checks.where(checks.kind > 0)))
+
+
+def _far_widening(near: Calibration, far: Checks) -> float:
+    """Its posterior mean. A sandwich estimate allows for errors that go together in a box or a place."""
+    if not len(far.weight):
+        return 1.0
+    squares, variances = (far.target - far.mean) ** 2, []
+    for widening in _FAR_WIDENINGS:
+        prediction = replace(near, far_widening=widening).prediction(far.mean, far.variance, far.noise)
+        variances.append(prediction.signal + prediction.noise)
+    scores = log_gaussian(squares, np.array(variances)) @ far.weight
+    excess, groups = squares / variances[scores.argmax()] - 1, np.unique(far.group, return_inverse=True)[1]
+    dispersion = max(np.square(np.bincount(groups, far.weight * excess)).sum() / (2 * far.weight.sum()), 1)
+    chances = special.softmax(scores / dispersion - 0.5 * (np.log(_FAR_WIDENINGS) / _LOG_FAR_STD) ** 2)
+    return float(chances @ _FAR_WIDENINGS)
 
 
 def _groups(sums: Array, own_noise: float) -> _Groups:
@@ -121,8 +124,8 @@ def _dispersion(groups: _Groups, variances: Array) -> float:
     return max((float(np.min(kurtosis)) - 1) / 2, 1.0)
 
 
-def _variances(groups: _Groups, least_noise: float, checked: float) -> tuple[float, float]:
-    """The posterior means of the noise variance and the widening. Neither lowers the model's own."""
+def _variances(groups: _Groups, least_noise: float, checked: float, has_field: bool) -> tuple[float, float]:
+    """The posterior means of the noise variance and the widening. Only a field's variance may be lowered."""
     signal, noise = widened(groups.signal, _WIDENINGS, checked), np.full_like(_WIDENINGS, least_noise)
     for _ in range(_ITERATIONS):
         variances = signal + noise * groups.noise
@@ -135,7 +138,10 @@ def _variances(groups: _Groups, least_noise: float, checked: float) -> tuple[flo
     scores = log_gaussian(groups.squared_error, variances) @ groups.rows / _dispersion(groups, variances)
     # The more of a prediction's variance is the model's own, the more its modes can conspire to fit noise.
     leverage = np.average(groups.signal / (groups.signal + least_noise * groups.noise), weights=groups.rows)
-    surprise = (np.log(_WIDENINGS[:, 0]) + 2 * np.log(1 - 0.8 * leverage)) / _LOG_WIDENING_STD
+    surprise = (
+        np.log(_WIDENINGS[:, 0]) + 2 * np.log(1 - 0.8 * leverage * (not has_field))
+    ) / _LOG_WIDENING_STD
+    scores[(_WIDENINGS[:, 0] < 0.99) & (not has_field)] = -np.inf
     chances = special.softmax(scores - 0.5 * surprise**2)
     return float(chances @ noise[:, 0]), float(chances @ _WIDENINGS[:, 0])
 

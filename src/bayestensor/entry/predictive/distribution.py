@@ -24,7 +24,7 @@ class Prediction(NamedTuple):
     unchecked: Array
     """The part of `signal` beyond what any held-out row had, which keeps its Gaussian shape."""
 
-    def with_doubt(self, variance: Array | float) -> "Prediction":
+    def plus(self, variance: Array | float) -> "Prediction":
         return self._replace(signal=self.signal + variance, unchecked=self.unchecked + variance)
 
 
@@ -43,10 +43,12 @@ class Calibration:
     tail_weights: Array
     tail_scales: Array
     """Each Gaussian's variance, over the mixture's."""
+    far_widening: float = 1.0
+    """Of the posterior variance far beyond `checked_variance`."""
 
     def prediction(self, mean: Array, variance: Array, relative_noise: Array | float) -> Prediction:
         multiplier = np.exp(level_powers(mean, self.level_range) @ self.level_trend)
-        signal = widened(variance, self.widening, self.checked_variance)
+        signal = widened(variance, self.widening, self.checked_variance, self.far_widening)
         checked = np.minimum(signal, self.widening * self.checked_variance)
         noise = multiplier * self.noise_variance * relative_noise
         return Prediction(mean, multiplier * checked + (signal - checked), noise, signal - checked)
@@ -73,9 +75,9 @@ class Calibration:
         return np.outer(noise + signal - unchecked, self.tail_scales) + unchecked[:, None]
 
 
-def widened(variance: Array, widening: float | Array, checked: float | Array) -> Array:
-    """In full up to `checked`, then fading: far from the data the variance is the prior's, and needs none."""
-    return np.sqrt(variance**2 + (widening**2 - 1) * np.minimum(variance, checked) ** 2)
+def widened(variance: Array, widening: float | Array, checked: float | Array, far: float = 1.0) -> Array:
+    """By `widening` up to `checked`, and more and more by `far` beyond it."""
+    return np.sqrt((far * variance) ** 2 + (widening**2 - far**2) * np.minimum(variance, checked) ** 2)
 
 
 def level_powers(mean: Array, level_range: Array) -> Array:

@@ -1,6 +1,6 @@
 """A fitted functional model: the least that gives its posterior at any coordinates."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from bayestensor.entry.data.blocks import Block, query_blocks
+from bayestensor.entry.field.kriging import Kriging
+from bayestensor.entry.field.space import Space
 from bayestensor.entry.forms import Form, lifted_core
 from bayestensor.entry.forms.rows import Rows
 from bayestensor.entry.inference.moments import Moments
+from bayestensor.entry.predictive.discrepancy import Discrepancy
 from bayestensor.entry.predictive.distribution import Calibration, Prediction, widened
 from bayestensor.entry.priors import ChainPrior, Prior
-from bayestensor.entry.remoteness import Remoteness, ordered_modes, place
-from bayestensor.entry.stations import StationDoubt
 from bayestensor.foundations import packed
 from bayestensor.foundations.smoother import BOOKMARK_SITES, Bookmarks, Sites
 from bayestensor.foundations.threads import in_threads
@@ -45,7 +46,7 @@ class Query(NamedTuple):
     """Where n rows lie along one mode."""
 
     coordinates: Array
-    """Ascending and distinct."""
+    """Distinct; and ascending, unless they are the points of a place."""
     at: Array
     """(n,) into them."""
 
@@ -64,8 +65,11 @@ class Posterior:
     mean_relative_noise: float
     """The mean of `relative_noise` over the readings, or 1."""
     calibration: Calibration
-    remoteness: Remoteness
-    station_doubt: StationDoubt | None
+    space: Space
+    field: Kriging | None
+    discrepancy: Discrepancy | None
+    extra_variance: Callable[[list[Query]], Array | float] | None = None
+    """What a model from an older file adds to the signal's variance."""
 
     @cached_property
     def _core_second(self) -> Array:
@@ -75,10 +79,13 @@ class Posterior:
 
     def mean(self, queries: list[Query]) -> Array:
         moments, blocks = self._prepared(queries)
-        return _in_row_order(blocks, list(in_threads(moments.mean, [block for _, block in blocks])))
+        mean = _in_row_order(blocks, list(in_threads(moments.mean, [block for _, block in blocks])))
+        return mean + self._field_moments(queries)[0]
 
     def predict(self, queries: list[Query]) -> Prediction:
-        return self._calibrated(queries, *_signal(*self._prepared(queries)))
+        return self._calibrated(
+            queries, *map(np.add, _signal(*self._prepared(queries)), self._field_moments(queries))
+        )
 
     def functions(self, mode: int, coordinates: Array) -> tuple[Array, Array]:
         """The mean and the standard deviation of each latent function, (len(coordinates), R)."""
@@ -106,9 +113,12 @@ class Posterior:
                     for table, sites, at in zip(tables, block.sites, block.index, strict=True)
                 ]
                 draws[draw, rows] = self.form.values(factors, core.reshape(self.core_mean.shape))
-        mean, variance = _signal(moments, blocks)
+        tensor = _signal(moments, blocks)
+        draws += intercepts - tensor[0]
+        if self.field is not None:
+            draws += self.field.deviations(self._points(queries), n_draws, rng)
+        mean, variance = map(np.add, tensor, self._field_moments(queries))
         stretch = np.sqrt(self._calibrated(queries, mean, variance).signal / variance)
-        draws += intercepts - mean
         draws *= stretch
         return np.add(draws, mean, out=draws)
 
@@ -119,16 +129,18 @@ class Posterior:
             noise = (relative_noise(*self.log_precision.moments_at(coordinates)) / self.mean_relative_noise)[
                 index
             ]
-        priors = [latent.prior for latent in self.latents]
-        places = [
-            place(priors[mode].coordinates, queries[mode].coordinates)[queries[mode].at]
-            for mode in ordered_modes(priors)
-        ]
-        doubt = self.remoteness.variance(places)
-        if self.station_doubt is not None:
-            pair = (queries[mode] for mode in self.station_doubt.modes)
-            doubt = np.maximum(doubt, self.station_doubt.at(*(query.coordinates[query.at] for query in pair)))
-        return self.calibration.prediction(mean, variance, noise).with_doubt(doubt)
+        prediction = self.calibration.prediction(mean, variance, noise)
+        if self.discrepancy is not None:
+            # The larger of the two, but smoothly.
+            least = self.discrepancy.variance(self._points(queries))
+            prediction = prediction.plus(np.hypot(prediction.signal, least) - prediction.signal)
+        return prediction if self.extra_variance is None else prediction.plus(self.extra_variance(queries))
+
+    def _field_moments(self, queries: list[Query]) -> tuple[Array | float, Array | float]:
+        return (0.0, 0.0) if self.field is None else self.field.moments(self._points(queries))
+
+    def _points(self, queries: list[Query]) -> Array:
+        return self.space.points([query.coordinates[query.at] for query in queries])
 
     def _prepared(self, queries: list[Query]) -> tuple[Moments, list[tuple[Array, Block]]]:
         pairs = [

@@ -88,7 +88,7 @@ class MaternPrior(ChainPrior):
         return (beyond[:-1] - beyond[1:]) / counts[:, None] + beyond[-1] / n_sites, counts
 
     def lengthscale_range(self) -> tuple[float, float]:
-        return 0.05 / len(self.coordinates), 30.0
+        return 0.05 / len(self.coordinates), 30 * max(self.coordinates[-1] - self.coordinates[0], 1.0)
 
 
 def is_ordered(prior: Prior) -> bool:
@@ -98,6 +98,8 @@ def is_ordered(prior: Prior) -> bool:
 
 class CategoricalPrior(ChainPrior):
     """Sites that share only their level: a chain whose gaps are all infinite."""
+
+    extrapolates = True
 
     @cached_property
     def system(self) -> StateSpace:

@@ -8,12 +8,11 @@ import numpy as np
 
 from bayestensor.entry.data.blocks import Observed
 from bayestensor.entry.data.entries import Sums
-from bayestensor.entry.fitting import Chosen, choose
 from bayestensor.entry.forms import Form, TensorTrain
 from bayestensor.entry.forms.rows import Rows
-from bayestensor.entry.inference.ascent import Settings, TableFit
+from bayestensor.entry.inference.ascent import TableFit
 from bayestensor.entry.inference.moments import Moments
-from bayestensor.entry.problem import Problem
+from bayestensor.entry.selection.choice import Choice, Chosen
 from bayestensor.foundations.orders import propose_orders
 from bayestensor.foundations.typing import Array
 
@@ -24,20 +23,22 @@ _MOST_REORDERINGS = 2
 _NEAR_TIE = 0.02
 
 
-def choose_with_order(problem: Problem, form: Form, automatic: bool, settings: Settings) -> Chosen:
+def choose_with_order(choice: Choice, form: Form) -> Chosen:
     """Fit in the given order, then in the order that the fit suggests, for as long as the bound gains."""
     assert isinstance(form, TensorTrain)
-    best = choose(problem, form, automatic, settings)
+    if form.n_modes < 3:
+        return choice.first(form)
+    best = choice.under_white_noise(form)
     for _ in range(_MOST_REORDERINGS):
-        order = _proposed_order(best.fit, settings.rng)
+        order = _proposed_order(best.fit, choice.settings.rng)
         if order is None:
             break
-        rival = choose(problem, replace(form, order=order), automatic, settings)
+        rival = choice.under_white_noise(replace(form, order=order))
         smaller = sum(rival.fit.form.ranks) < sum(best.fit.form.ranks)
-        if rival.fit.elbo <= best.fit.elbo - smaller * _NEAR_TIE * problem.count:
+        if rival.fit.elbo <= best.fit.elbo - smaller * _NEAR_TIE * best.fit.noise.count:
             break
         best = rival
-    return best
+    return choice.first(replace(form, order=best.fit.form.order)) if choice.is_outdone(best.fit) else best
 
 
 def facing(fit: TableFit, order: tuple[int, ...]) -> TableFit:
@@ -102,7 +103,7 @@ def _missed_interactions(fit: TableFit) -> Array:
 
 def _residual_grids(moments: Moments, block: Observed) -> Sums:
     n_modes, weight = moments.form.n_modes, block.weight
-    residuals = weight * (block.target - moments.mean(block))
+    residuals = weight * (block.working - moments.mean(block))
     bands = [
         block.at_entries(np.arange(len(mean)) * _BANDS // len(mean), mode)
         for mode, mean in enumerate(moments.means)

@@ -3,39 +3,48 @@
 Where the noise is far from the model's, the bound keeps rising while predictions get worse.
 """
 
-from functools import partial
-from typing import NamedTuple
-
 import numpy as np
 
-from bayestensor.entry.data.blocks import Observed
-from bayestensor.entry.data.entries import Sums
+from bayestensor.entry.data.folds import HeldOut
+from bayestensor.entry.field.field import Field
 from bayestensor.entry.inference.ascent import Settings, TableFit, settle
-from bayestensor.entry.inference.moments import Moments
+from bayestensor.foundations.comparison import Gain, paired_sums
+from bayestensor.foundations.typing import Array
 
 # Between the absolute error, which misses a few wild predictions, and the squared, which sees nothing else.
 _POWER = 1.5
 _SWEEPS_BETWEEN_CHECKS = 4
-_TOLERATED_LOSS = 0.005
+TOLERATED_LOSS = 0.005
 
 
-class Gain(NamedTuple):
-    """By what share the typical error fell."""
-
-    value: float
-    doubt: float
-    """Its standard error."""
+def held_out_mean(fit: TableFit) -> Array:
+    """What the fit predicts for the rows that it has not seen."""
+    assert fit.entries.held_out is not None
+    mean = fit.moments().mean(fit.entries.held_out.block.merged(fit.entries.strides))
+    if isinstance(fit.noise, Field):
+        mean += fit.noise.inverse.at_held_out.mean(fit.noise.residuals)
+    return mean
 
 
 def held_out_gain(fit: TableFit, rival: TableFit) -> Gain:
-    count, loss, gain, gain_squares = fit.entries.total(partial(_loss_sums, fit.moments(), rival.moments()))[
-        0
-    ]
-    if count < 2 or loss == 0:
-        return Gain(0.0, np.inf)
-    return Gain(
-        float(gain / loss / _POWER), float(np.sqrt(max(gain_squares - gain**2 / count, 0)) / loss / _POWER)
-    )
+    """By what share the typical error falls."""
+    rows = fit.entries.held_out
+    return Gain(0.0, np.inf) if rows is None else gain_on(rows, held_out_mean(fit), held_out_mean(rival))
+
+
+def gain_on(rows: HeldOut, means: Array, rival_means: Array) -> Gain:
+    losses, sums = np.abs(rows.target - [means, rival_means]) ** _POWER, np.zeros(4)
+    # Errors in boxes are larger, so each kind has its own scale. They go together, so a box is one check.
+    for is_boxed in (False, True):
+        kind = (rows.box >= 0) == is_boxed
+        if kind.any():
+            count, part = rows.count[kind], losses[:, kind]
+            part = part / (np.average(part.mean(axis=0), weights=count) + 1e-300)
+            if is_boxed:
+                box = np.unique(rows.box[kind], return_inverse=True)[1]
+                part = np.array([np.bincount(box, count * each) for each in part])
+            sums += paired_sums(part[0], part[1], None if is_boxed else count)
+    return Gain.of(sums, _POWER)
 
 
 def polished(fit: TableFit, settings: Settings) -> tuple[TableFit, bool]:
@@ -44,16 +53,9 @@ def polished(fit: TableFit, settings: Settings) -> tuple[TableFit, bool]:
         rival = fit.copy()
         converged = settle(rival, settings, _SWEEPS_BETWEEN_CHECKS)
         gain = held_out_gain(fit, rival)
-        if gain.value < -max(0.5 * gain.doubt, _TOLERATED_LOSS):
+        if gain.value < -max(0.5 * gain.standard_error, TOLERATED_LOSS):
             return fit, True
         fit = rival
         if converged:
             break
     return fit, False
-
-
-def _loss_sums(before: Moments, after: Moments, block: Observed) -> Sums:
-    weight = block.checks
-    loss = np.abs(block.target - before.mean(block)) ** _POWER
-    gain = loss - np.abs(block.target - after.mean(block)) ** _POWER
-    return (np.array([weight.sum(), weight @ loss, weight @ gain, weight @ gain**2]),)

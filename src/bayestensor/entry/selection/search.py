@@ -21,7 +21,7 @@ from bayestensor.foundations.typing import Array
 
 _FIRST_RANK = 3
 _READINGS_PER_COMPONENT = 8
-_FEW_SWEEPS = 4
+FEW_SWEEPS, MANY_SWEEPS = 4, 10
 _FORGIVEN = 0.6
 # A dead component costs next to nothing, so the smaller model wins a tie this close.
 _TIE = 1.0
@@ -30,24 +30,24 @@ _UNCOVERING = 0.5
 # A component is put on trial when it returns less than this many times its cost.
 _DOUBTFUL_RETURN = 1.0
 # Another round is worth its time after one that cut the held-out error by this share; more, if it is slow.
-_WORTHWHILE, _WORTHWHILE_PER_CORE_ELEMENT = 0.02, 1e-4
+WORTHWHILE, _WORTHWHILE_PER_CORE_ELEMENT = 0.02, 1e-4
 # The search stays within these sizes, at which a sweep over a usual table takes about a second.
 _LARGEST_CORE, _LARGEST_WORK, _LARGEST_WIDTH = 2000, 8000, 36
 
 
 def warm_up(fit: TableFit, resolution: Resolution, settings: Settings) -> None:
     """The first sweeps of a fit, and the choice of each mode's smoothness."""
-    settle(fit, settings, _FEW_SWEEPS, _FEW_SWEEPS)
+    settle(fit, settings, FEW_SWEEPS, FEW_SWEEPS)
     for _ in range(2):
         if resolution.adapt(fit):
-            settle(fit, settings, _FEW_SWEEPS)
+            settle(fit, settings, FEW_SWEEPS)
     # A smooth kernel costs several times as much, so a long chain gets its own only for the final sweeps.
     fit.factors = [
         part if len(part.mean) > LONG_CHAIN else with_best_smoothness(part, fit.noise.count)
         for part in fit.factors
     ]
     fit.history.clear()
-    settle(fit, settings, _FEW_SWEEPS, _FEW_SWEEPS)
+    settle(fit, settings, FEW_SWEEPS, FEW_SWEEPS)
 
 
 def first_ranks(form: Form, n_sites: Sequence[int], count: float, max_rank: int | None) -> tuple[int, ...]:
@@ -69,7 +69,7 @@ def best_ranks(fit: TableFit, resolution: Resolution, settings: Settings) -> tup
     steps = _full_steps(fit.form)
     while True:
         if resolution.adapt(fit):
-            settle(fit, settings, _FEW_SWEEPS)
+            settle(fit, settings, FEW_SWEEPS)
         axes = np.flatnonzero(fit.noise.variance < rests_above).tolist()
         # A channel of a train is of use only if it runs through every bond on its way.
         if not axes or isinstance(fit.form, TensorTrain):
@@ -87,7 +87,7 @@ def best_ranks(fit: TableFit, resolution: Resolution, settings: Settings) -> tup
         grew = np.greater(rival.form.ranks, fit.form.ranks)
         # Per reading, the bound's rise is the share by which the noise fell. It speaks if the fold is unsure.
         gain = np.clip((rival.elbo - fit.elbo) / fit.noise.count, gain, gain + doubt)
-        if not grew.any() or gain < max(_WORTHWHILE, _WORTHWHILE_PER_CORE_ELEMENT * rival.core.mean.size):
+        if not grew.any() or gain < max(WORTHWHILE, _WORTHWHILE_PER_CORE_ELEMENT * rival.core.mean.size):
             return rival, limited
         rests_above[axes] = np.where(grew, np.inf, _UNCOVERING * rival.noise.variance)[axes]
         # After a step that was partly pruned away, the next is no longer than what stayed.
@@ -98,9 +98,9 @@ def best_ranks(fit: TableFit, resolution: Resolution, settings: Settings) -> tup
 
 def _sweep_to_verdict(rival: TableFit, elbo_to_beat: float, settings: Settings) -> None:
     """Until it converges, or its lead dwarfs what a sweep adds. Later rounds polish it further."""
-    for elbo in islice(ascent(rival, settings), 2 * _FEW_SWEEPS):
+    for elbo in islice(ascent(rival, settings), 2 * FEW_SWEEPS):
         rise = elbo - rival.history[-2] if len(rival.history) > 1 else np.inf
-        converged = len(rival.history) >= _FEW_SWEEPS and rise < settings.tol * rival.noise.count
+        converged = len(rival.history) >= FEW_SWEEPS and rise < settings.tol * rival.noise.count
         if converged or rise < _CLEAR_LEAD * (elbo - elbo_to_beat):
             return
 
@@ -152,7 +152,7 @@ def trimmed(fit: TableFit, ranks: tuple[int, ...], settings: Settings) -> TableF
         fit = without(
             fit, {k: [int(returns[k].argmin())] for k, rank in enumerate(ranks) if rank < len(returns[k])}
         )
-        settle(fit, settings, _FEW_SWEEPS)
+        settle(fit, settings, FEW_SWEEPS)
     return fit
 
 
@@ -170,10 +170,10 @@ def _pruned(fit: TableFit, settings: Settings) -> TableFit:
         if not dropped:
             return fit
         rival = without(fit, dropped)
-        for _ in islice(ascent(rival, settings), 2 * _FEW_SWEEPS):
+        for _ in islice(ascent(rival, settings), 2 * FEW_SWEEPS):
             if len(rival.history) > 1:
                 behind, pace = _merit(fit) - _merit(rival), rival.elbo - rival.history[-2]
-                if behind < 0 or behind > _FEW_SWEEPS * pace:
+                if behind < 0 or behind > FEW_SWEEPS * pace:
                     break
         if _merit(rival) >= _merit(fit) - _TIE:
             fit = rival

@@ -1,7 +1,8 @@
 """What the three functional estimators share: everything but their form."""
 
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from math import prod
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -12,13 +13,13 @@ from sklearn.base import RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from bayestensor.entry import fitting, outliers, peaks
-from bayestensor.entry.bursts import allowing_for_clusters
+from bayestensor.entry import fit as engine
+from bayestensor.entry.data.problem import Problem
 from bayestensor.entry.forms import Form, TensorTrain
 from bayestensor.entry.inference.ascent import Settings
 from bayestensor.entry.predictive.distribution import Prediction
 from bayestensor.entry.predictive.posterior import Query
-from bayestensor.entry.problem import Problem
+from bayestensor.entry.priors import Prior
 from bayestensor.estimators.arrays.checks import check_count, check_limits
 from bayestensor.estimators.arrays.warnings import RankWarning
 from bayestensor.estimators.base import Model
@@ -26,6 +27,9 @@ from bayestensor.estimators.progress import progress_line
 from bayestensor.estimators.tables import frames as tables
 from bayestensor.estimators.tables import inputs as table_inputs
 from bayestensor.estimators.tables import state as functional_state
+from bayestensor.estimators.tables.fields import field_summary
+from bayestensor.estimators.tables.layout import Layout
+from bayestensor.estimators.tables.places import Place
 from bayestensor.estimators.tables.state import Fitted, Target
 from bayestensor.foundations.memory import require_memory
 from bayestensor.foundations.threads import borrowed_threads
@@ -42,6 +46,7 @@ class FunctionalModel(RegressorMixin, Model):
         ranks: Any = "auto",
         *,
         kernels: Any = "auto",
+        field: bool | str = "auto",
         noise_by: Hashable = None,
         keep_outliers: bool = False,
         max_rank: int | None = None,
@@ -52,6 +57,7 @@ class FunctionalModel(RegressorMixin, Model):
     ) -> None:
         self.ranks = ranks
         self.kernels = kernels
+        self.field = field
         self.noise_by = noise_by
         self.keep_outliers = keep_outliers
         self.max_rank = max_rank
@@ -73,45 +79,42 @@ class FunctionalModel(RegressorMixin, Model):
             A weight of 2 counts a row twice.
         """
         check_limits(self.tol, self.max_iter, self.max_rank)
+        if not (
+            isinstance(self.field, bool | np.bool_) or (isinstance(self.field, str) and self.field == "auto")
+        ):
+            raise ValueError(f"field must be 'auto', True or False, not {self.field!r}.")
         columns, name, table, n_rows = table_inputs.training_set(X, y, sample_weight, self.kernels)
-        names = [column.name for column in columns]
-        form, automatic = self._checked_form(names), isinstance(self.ranks, str)
-        priors = [
-            column.prior(kernel)
-            for column, kernel in zip(columns, tables.kernels_by_column(self.kernels, names), strict=True)
-        ]
-        for mode, prior in enumerate(priors):
-            if len(prior.lengthscale) not in (1, form.width(mode)):
-                raise ValueError(
-                    f"The kernel of {names[mode]!r} has {len(prior.lengthscale)} length scales. Give one, "
-                    "or fix the ranks and give one for each component."
-                )
-        noise_mode = None if self.noise_by is None else tables.position_of(self.noise_by, names, "noise_by")
+        form = self._checked_form([column.name for column in columns])
+        options = engine.Options(
+            isinstance(self.ranks, str),
+            self._chooses_order(),
+            None if isinstance(self.field, str) else bool(self.field),
+            self.keep_outliers,
+        )
         with progress_line(self.progress, type(self).__name__) as report, borrowed_threads():
+            layout, table = Layout.of(columns, table, self.kernels, self._apart(form))
+            form, priors = layout.by_mode(form), layout.priors(self.kernels)
+            _check_sizes(form, priors, layout)
+            noise_mode = None if self.noise_by is None else layout.mode_named(self.noise_by, "noise_by")
             rng = np.random.default_rng(0 if self.random_state is None else self.random_state)
             settings = Settings(self.tol, self.max_iter, self.max_rank, rng, report)
-            problem, units, n_outliers, outlier_limit = outliers.screened(
-                Problem(table, priors, noise_mode), form, settings, self.keep_outliers
-            )
-            del table  # Frees the target in its own units.
-            problem = allowing_for_clusters(problem, form, settings)
-            chosen = peaks.with_its_peaks(lambda each: self._choose(each, form, automatic, settings), problem)
-            result = fitting.finish(chosen, problem, settings)
-        target = Target(name if isinstance(name, str) else None, units.offset, units.scale)
-        history = np.array(result.history) - result.n_readings * np.log(target.scale)
+            problems = [Problem(table, priors, noise_mode, layout.graticule)]
+            del table  # The engine frees the target in its own units once it has standardised it.
+            result = engine.fitted(problems.pop(), form, options, settings)
         fitted = Fitted(
-            columns,
-            target,
+            layout,
+            Target(name if isinstance(name, str) else None, result.units.offset, result.units.scale),
             result.posterior,
             result.components,
-            history,
+            result.history,
             result.converged,
             n_rows,
-            n_outliers,
-            outlier_limit,
+            result.n_outliers,
+            result.outlier_limit,
+            result.held_out_errors,
         )
         self._restore(functional_state.encoded(fitted))
-        self._warn(chosen.limited, result.flat)
+        self._warn(result.limited, result.flat)
         return self
 
     def predict(self, X: Any, return_std: bool = False, *, include_noise: bool = True) -> Any:
@@ -182,17 +185,23 @@ class FunctionalModel(RegressorMixin, Model):
         Parameters
         ----------
         column : name or number
-        at : values of that column, optional
-            By default its distinct training values, `sites_[column]`.
+            Or `place_`, or any of its columns, for the functions of the place.
+        at : values of that column, or a table of the place's columns, optional
+            By default the distinct training values: `sites_[column]`, or `places_`.
         """
         check_is_fitted(self)
-        mode = tables.position_of(column, list(self.sites_), "factor")
-        own, (order, scale) = self._fitted.columns[mode], self._fitted.components[mode]
-        query = Query(own.coordinates, np.arange(len(own.sites)))
-        if at is not None:
-            values = pd.Series(at, name=own.name)
+        mode = self._fitted.layout.mode_named(column, "factor")
+        own, (order, scale) = self._fitted.layout.modes[mode], self._fitted.components[mode]
+        if isinstance(own, Place):
+            if at is not None and not isinstance(at, Mapping) and np.ndim(at) != 2:
+                raise ValueError(
+                    f"The columns {own.name} are one place, so `at` must be a table of them all."
+                )
+            query = own.query(tables.selected(own.sites if at is None else at, own.name, "The place"))
+        else:
+            values = pd.Series(own.sites if at is None else at, name=own.name)
             tables.require_complete(values.to_frame())
-            query = own.query(values)
+            query = (own if at is not None else replace(own, zoned=False)).query(values)
         with borrowed_threads():
             mean, std = self._fitted.posterior.functions(mode, query.coordinates)
         rows = np.ix_(query.at, order)
@@ -211,8 +220,12 @@ class FunctionalModel(RegressorMixin, Model):
     def _n_ranks(self, n_columns: int) -> int:
         raise NotImplementedError
 
-    def _choose(self, problem: Problem, form: Form, automatic: bool, settings: Settings) -> fitting.Chosen:
-        return fitting.choose(problem, form, automatic, settings)
+    def _chooses_order(self) -> bool:
+        return False
+
+    def _apart(self, form: Form) -> Sequence[int]:
+        """A number for each column. Those that the user's ranks or order tell apart have different ones."""
+        return [0] * form.n_modes
 
     def _checked_form(self, names: list[Hashable]) -> Form:
         """At the given ranks, or at rank 1 if they are automatic."""
@@ -231,20 +244,7 @@ class FunctionalModel(RegressorMixin, Model):
             raise ValueError(
                 f"On {len(names)} columns this form takes a list of {count} for ranks, not {self.ranks}."
             )
-        form = self._form_type(len(names), tuple(map(int, ranks[:count])))
-        core_size, width = prod(form.core_shape), max(map(form.width, range(len(names))))
-        if width > _LARGEST_WIDTH:
-            raise ValueError(
-                f"Ranks {form.ranks} give a column {width} latent functions; the limit is {_LARGEST_WIDTH}. "
-                "Use lower ranks, or ranks='auto'."
-            )
-        if core_size > _LARGEST_CORE or form.work() > _LARGEST_WORK:
-            raise ValueError(
-                f"A Tucker core of ranks {form.ranks} has {core_size:,} elements, too large to fit. Use "
-                "FunctionalCP or FunctionalTensorTrain, whose size grows only in step with the number of "
-                "columns, or lower ranks."
-            )
-        return form
+        return self._form_type(len(names), tuple(map(int, ranks[:count])))
 
     def _warn(self, limited: bool, flat: bool) -> None:
         if self.n_outliers_:
@@ -280,7 +280,7 @@ class FunctionalModel(RegressorMixin, Model):
     def _queries(self, X: Any) -> list[Query]:
         check_is_fitted(self)
         frame = tables.selected(X, list(self.sites_), type(self).__name__)
-        return [column.query(frame[column.name]) for column in self._fitted.columns]
+        return self._fitted.layout.queries(frame)
 
     def _prediction(self, X: Any) -> Prediction:
         queries = self._queries(X)
@@ -295,8 +295,14 @@ class FunctionalModel(RegressorMixin, Model):
 
     def _restore(self, state: dict[str, Any]) -> None:
         self._fitted = fitted = functional_state.decoded(state, self._form_type)
-        posterior, names = fitted.posterior, [column.name for column in fitted.columns]
-        self.ranks_ = posterior.form.ranks
+        posterior, layout, names = fitted.posterior, fitted.layout, fitted.layout.names
+        self.ranks_ = layout.by_column(posterior.form).ranks
+        self.place_ = layout.place and layout.place.name
+        self.places_ = layout.place and pd.DataFrame(layout.place.sites, columns=list(layout.place.name))
+        self.field_ = posterior.field and field_summary(
+            posterior.field, posterior.space, layout, fitted.target.scale
+        )
+        self.held_out_rmse_ = dict(fitted.held_out_errors)
         self.elbo_history_, self.elbo_ = fitted.history, float(fitted.history[-1])
         self.n_iter_, self.converged_ = len(fitted.history), fitted.converged
         self.noise_std_ = float(fitted.target.scale * np.sqrt(posterior.calibration.noise_variance))
@@ -309,16 +315,37 @@ class FunctionalModel(RegressorMixin, Model):
             fitted.target.name,
         )
         self.n_outliers_ = fitted.n_outliers
-        self.sites_ = {column.name: column.sites for column in fitted.columns}
-        self.domains_ = {column.name: column.domain for column in fitted.columns}
-        self.zoned_ = {column.name: column.zoned for column in fitted.columns}
+        self.sites_ = {column.name: column.sites for column in layout.columns}
+        self.domains_ = {column.name: column.domain for column in layout.columns}
+        self.zoned_ = {column.name: column.zoned for column in layout.columns}
         self.kernels_ = {
-            column.name: column.kernel(latent.prior, components.order)
-            for column, latent, components in zip(
-                fitted.columns, posterior.latents, fitted.components, strict=True
+            mode.name: mode.kernel(latent.prior, components.order)
+            for mode, latent, components in zip(
+                layout.modes, posterior.latents, fitted.components, strict=True
             )
         }
         if all(isinstance(name, str) for name in names):
             self.feature_names_in_ = np.array(names, object)
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
+
+
+def _check_sizes(form: Form, priors: list[Prior], layout: Layout) -> None:
+    for mode, prior in enumerate(priors):
+        if len(prior.lengthscale) not in (1, form.width(mode)):
+            raise ValueError(
+                f"The kernel of {layout.modes[mode].name!r} has {len(prior.lengthscale)} length scales. Give "
+                "one, or fix the ranks and give one for each component."
+            )
+    core_size, width = prod(form.core_shape), max(map(form.width, range(form.n_modes)))
+    if width > _LARGEST_WIDTH:
+        raise ValueError(
+            f"Ranks {form.ranks} give a column {width} latent functions; the limit is {_LARGEST_WIDTH}. "
+            "Use lower ranks, or ranks='auto'."
+        )
+    if core_size > _LARGEST_CORE or form.work() > _LARGEST_WORK:
+        raise ValueError(
+            f"A Tucker core of ranks {form.ranks} has {core_size:,} elements, too large to fit. Use "
+            "FunctionalCP or FunctionalTensorTrain, whose size grows only in step with the number of "
+            "columns, or lower ranks."
+        )

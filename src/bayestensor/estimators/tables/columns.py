@@ -1,7 +1,7 @@
 """One column of a table as a mode: its values as the engine's coordinates, and its kernel as a prior."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from numbers import Real
 from typing import Any, Self
@@ -12,6 +12,7 @@ import pandas as pd
 from bayestensor.entry.predictive.posterior import Query
 from bayestensor.entry.priors import CategoricalPrior, MaternPrior, PeriodicPrior, Prior
 from bayestensor.foundations.kernels import Categorical, Kernel, Matern, Periodic
+from bayestensor.foundations.sphere import western_edge, wrapped
 from bayestensor.foundations.typing import Array
 
 _DAY = pd.Timedelta(days=1)
@@ -32,10 +33,15 @@ class Column:
     """The distinct values of the training rows, in order. Datetimes with a time zone are in UTC."""
     zoned: bool
     unit: float
-    """What the engine calls 1: the span of the sites, or the period. In days for datetimes and durations."""
+    """What the engine calls 1: about the sites' span, or the period. In days for times and durations."""
+    west: float | None = None
+    """Of a longitude: where the one turn begins into which its values are brought."""
+    is_latitude: bool = False
+    codes: Array | None = None
+    """Of categories: the engine's number for each of the `sites`, if that is not its position."""
 
     @classmethod
-    def of(cls, name: Hashable, values: pd.Series, kernel: Kernel | None) -> Self:
+    def of(cls, name: Hashable, values: pd.Series, kernel: Kernel | None, is_longitude: bool = False) -> Self:
         """From training values without gaps; their distinct ones are enough."""
         kind = "category" if isinstance(kernel, Categorical) else kind_of(values)
         if kind == "category":
@@ -49,10 +55,13 @@ class Column:
             )
             return cls(name, kind, np.fromiter(distinct, object), False, 1.0)
         plain, zoned = _plain(name, kind, values)
-        unscaled = cls(name, kind, np.unique(plain), zoned, 1.0)
+        west = western_edge(plain) if is_longitude else None
+        unscaled = cls(
+            name, kind, np.unique(plain if west is None else wrapped(plain, west)), zoned, 1.0, west
+        )
         if isinstance(kernel, Periodic):
-            return cls(name, kind, unscaled.sites, zoned, unscaled._distance(kernel.period, "period"))
-        return cls(name, kind, unscaled.sites, zoned, float(unscaled.coordinates[-1]) or 1.0)
+            return replace(unscaled, unit=unscaled._distance(kernel.period, "period"))
+        return replace(unscaled, unit=_span(unscaled.coordinates))
 
     @property
     def coordinates(self) -> Array:
@@ -69,23 +78,28 @@ class Column:
         small = np.min_scalar_type(len(self.sites))
         if self.kind == "category" or values.empty:
             return self._category_codes(values).astype(small)
-        codes, distinct = pd.factorize(_plain(self.name, self.kind, values)[0], sort=True)
+        codes, distinct = pd.factorize(self.plain(values), sort=True)
         return np.searchsorted(self.sites, distinct).astype(small)[codes]
 
     def query(self, values: pd.Series) -> Query:
         """For any values. Each category that is new gets a coordinate of its own."""
-        if self.kind == "category":
-            coordinates = self._category_codes(values).astype(float)
-        else:
-            plain, zoned = _plain(self.name, self.kind, values)
-            if zoned != self.zoned:
-                had, has = ("a", "no") if self.zoned else ("no", "a")
-                raise ValueError(
-                    f"Column {self.name!r} had {had} time zone in training and has {has} zone here, so the "
-                    "times cannot be compared. Use tz_localize to add or remove it."
-                )
-            coordinates = self._scaled(plain)
-        return Query(*np.unique(coordinates, return_inverse=True))
+        if self.kind != "category":
+            return Query(*np.unique(self._scaled(self.plain(values)), return_inverse=True))
+        codes = self._category_codes(values)
+        if self.codes is not None:
+            codes = np.where(codes < len(self.codes), self.codes.take(codes, mode="clip"), codes)
+        return Query(*np.unique(codes.astype(float), return_inverse=True))
+
+    def plain(self, values: pd.Series) -> Array:
+        """Continuous values, as the `sites` hold them."""
+        plain, zoned = _plain(self.name, self.kind, values)
+        if zoned != self.zoned:
+            had, has = ("a", "no") if self.zoned else ("no", "a")
+            raise ValueError(
+                f"Column {self.name!r} had {had} time zone in training and has {has} zone here, so the "
+                "times cannot be compared. Use tz_localize to add or remove it."
+            )
+        return plain if self.west is None else wrapped(plain, self.west)
 
     def prior(self, kernel: Kernel | None) -> Prior:
         if self.kind == "category":
@@ -142,6 +156,13 @@ class Column:
 
     def _in_own_units(self, distance: float) -> float | timedelta:
         return float(distance * self.unit) if self.kind == "number" else timedelta(days=distance * self.unit)
+
+
+def _span(coordinates: Array) -> float:
+    """From the inner nine tenths of the sites, so that a wild coordinate does not squeeze the others."""
+    last = len(coordinates) - 1
+    outer = -(-last // 20) if last > 2 else 0
+    return float(coordinates[last - outer] - coordinates[outer]) * last / max(last - 2 * outer, 1) or 1.0
 
 
 def kind_of(values: pd.Series) -> str:

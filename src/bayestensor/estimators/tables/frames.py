@@ -1,6 +1,7 @@
 """Tables as users pass them, checked once and turned into the entry engine's problem."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -12,7 +13,8 @@ from sklearn.utils.validation import check_array, column_or_1d
 from bayestensor.entry.data.blocks import observed_blocks
 from bayestensor.entry.data.entries import MemoryTable, Table
 from bayestensor.estimators.tables.columns import Column, kind_of
-from bayestensor.foundations.kernels import Kernel
+from bayestensor.estimators.tables.places import geographic, given_place
+from bayestensor.foundations.kernels import Kernel, Matern
 from bayestensor.foundations.typing import Array
 
 # Sums of larger ones could overflow.
@@ -75,7 +77,7 @@ def as_frame(X: Any) -> pd.DataFrame:
 
 def split_off_named(X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
     """Take the target and the weights out of `X`, where they are given as names of its columns."""
-    X, parts, taken = pd.DataFrame(X) if isinstance(X, dict) else in_pandas(X), [], []
+    X, parts, taken = pd.DataFrame(X) if type(X) is dict else in_pandas(X), [], []
     for option, value in (("y", y), ("sample_weight", sample_weight)):
         if isinstance(value, str):
             position_of(value, list(getattr(X, "columns", [])), option)
@@ -143,9 +145,11 @@ def checked_weights(sample_weight: Any, n_rows: int) -> Array:
 def kernels_by_column(kernels: Any, names: Sequence[Hashable]) -> list[Kernel | None]:
     given = kernels if isinstance(kernels, Mapping) else dict.fromkeys(names, kernels)
     chosen: list[Kernel | None] = [None] * len(names)
+    place = given_place(kernels, names) or object()
     for column, kernel in given.items():
         if isinstance(kernel, Kernel):
-            chosen[position_of(column, names, "kernels")] = kernel
+            for name in column if column == place else [column]:
+                chosen[position_of(name, names, "kernels")] = kernel
         elif not (isinstance(kernel, str) and kernel == "auto"):
             raise TypeError(
                 f"kernels must be 'auto', a kernel of bayestensor.kernels, or a dict of them, not {kernel!r}."
@@ -183,7 +187,10 @@ def columns_of(values: dict[Hashable, pd.Series], kernels: Any) -> list[Column]:
     if isinstance(kernels, Kernel):
         kernels = {name: kernels for name in values if kind_of(values[name]) != "category"}
     chosen = kernels_by_column(kernels, list(values))
-    return [Column.of(name, values[name], kernel) for name, kernel in zip(values, chosen, strict=True)]
+    by_name = dict(zip(values, chosen, strict=True))
+    sphere = geographic({name: values[name] for name in values if isinstance(by_name[name], Matern | None)})
+    columns = [Column.of(name, values[name], by_name[name], name in sphere[:1]) for name in values]
+    return [replace(column, is_latitude=column.name in sphere[1:]) for column in columns]
 
 
 def entries_of(columns: list[Column], rows: CheckedRows) -> tuple[list[Array], Array, Array]:

@@ -1,15 +1,12 @@
 """Bayesian decompositions of readings at real-valued coordinates."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from bayestensor.entry import fitting, forms
-from bayestensor.entry.inference.ascent import Settings
-from bayestensor.entry.problem import Problem
-from bayestensor.entry.selection import ordering
+from bayestensor.entry import forms
 from bayestensor.estimators.tables.base import FunctionalModel
 from bayestensor.estimators.tables.frames import position_of
 from bayestensor.foundations.typing import Seed
@@ -27,7 +24,11 @@ class FunctionalTucker(FunctionalModel):
     ranks : "auto", int, or one int for each column
         How many latent functions a column has.
     kernels : "auto", a kernel, or {column: kernel}
-        From `bayestensor.kernels`. What is left open is learned.
+        From `bayestensor.kernels`. What is left open is learned. A tuple of two or three columns as a key
+        joins them into a place; the coordinates of stations are joined by default.
+    field : "auto" or bool
+        Whether to add a local Gaussian process, for what neighbouring readings share beyond the tensor.
+        "auto" keeps it where it predicts better, and False is the paper's model.
     noise_by : column, optional
         A column of `X` along which the noise level varies.
     keep_outliers : bool
@@ -48,6 +49,12 @@ class FunctionalTucker(FunctionalModel):
     ranks_ : tuple of int
     kernels_ : dict
         Each column's kernel in the column's own units, with length scales in the order of `factor`.
+    place_, places_ : tuple and DataFrame, or None
+        The columns that are one mode, and their distinct training values.
+    field_ : DataFrame or None
+        The variance of each of the field's kernels, and its range along each column, in their units.
+    held_out_rmse_ : dict
+        The error on what the fit held out: scattered "rows", "blocks" of neighbours, and whole "places".
     noise_std_ : float
         The noise level that held-out rows bear out; where it varies, its root mean square over the rows.
     elbo_, elbo_history_ : float, array
@@ -76,6 +83,9 @@ class FunctionalTucker(FunctionalModel):
 
     def _n_ranks(self, n_columns: int) -> int:
         return n_columns
+
+    def _apart(self, form: forms.Form) -> Sequence[int]:
+        return form.ranks
 
 
 class FunctionalCP(FunctionalModel):
@@ -116,6 +126,7 @@ class FunctionalTensorTrain(FunctionalModel):
         *,
         order: Any = None,
         kernels: Any = "auto",
+        field: bool | str = "auto",
         noise_by: Hashable = None,
         keep_outliers: bool = False,
         max_rank: int | None = None,
@@ -127,6 +138,7 @@ class FunctionalTensorTrain(FunctionalModel):
         super().__init__(
             ranks,
             kernels=kernels,
+            field=field,
             noise_by=noise_by,
             keep_outliers=keep_outliers,
             max_rank=max_rank,
@@ -151,16 +163,17 @@ class FunctionalTensorTrain(FunctionalModel):
             raise ValueError(f"order must be 'auto', 'given', or each of {names} once, not {self.order!r}.")
         return replace(form, order=order)
 
-    def _choose(
-        self, problem: Problem, form: forms.Form, automatic: bool, settings: Settings
-    ) -> fitting.Chosen:
-        searches = automatic if self.order is None else isinstance(self.order, str) and self.order == "auto"
-        chosen = (ordering.choose_with_order if searches else fitting.choose)(
-            problem, form, automatic, settings
+    def _chooses_order(self) -> bool:
+        return (
+            isinstance(self.ranks, str)
+            if self.order is None
+            else isinstance(self.order, str) and self.order == "auto"
         )
-        order = min(chosen.fit.form.order, chosen.fit.form.order[::-1]) if searches else form.order
-        return chosen._replace(fit=ordering.facing(chosen.fit, order))
+
+    def _apart(self, form: forms.Form) -> Sequence[int]:
+        by_column = any(np.iterable(each) and not isinstance(each, str) for each in (self.ranks, self.order))
+        return range(form.n_modes) if by_column else super()._apart(form)
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
-        self.order_ = tuple(state["order"])
+        self.order_ = self._fitted.layout.by_column(self._fitted.posterior.form).order

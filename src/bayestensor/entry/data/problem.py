@@ -1,0 +1,47 @@
+"""A table ready to be fitted."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+from bayestensor.entry.data import folds
+from bayestensor.entry.data.entries import Table
+from bayestensor.entry.field.space import Graticule, Space
+from bayestensor.entry.priors import CategoricalPrior, PlacePrior, Prior
+
+
+@dataclass(frozen=True)
+class Problem:
+    table: Table
+    priors: list[Prior]
+    """With one component each, or all of them where the user gave their length scales."""
+    noise_mode: int | None = None
+    graticule: Graticule | None = None
+    _by_fold: dict[int | None, Table] = field(default_factory=dict, init=False, repr=False)
+
+    @cached_property
+    def n_entries(self) -> int:
+        return self.table.size()[0]
+
+    @property
+    def first_fold(self) -> int | None:
+        """The fold that the model is chosen on, if the table can spare one."""
+        return 0 if self.n_entries >= folds.FEWEST_TO_HOLD_OUT else None
+
+    @property
+    def space(self) -> Space:
+        return Space(self.priors, self.graticule)
+
+    def with_folds(self) -> Self:
+        return replace(self, table=folds.assigned(self.table, self._is_ordered, self.n_entries))
+
+    def without(self, fold: int | None) -> Table:
+        """The rows that a fit sees. The last such table is remembered."""
+        if fold not in self._by_fold:
+            self._by_fold.clear()
+            self._by_fold[fold] = folds.holding_out(self.table, self._is_ordered, self.n_entries, fold)
+        return self._by_fold[fold]
+
+    @property
+    def _is_ordered(self) -> list[bool]:
+        return [not isinstance(prior, CategoricalPrior | PlacePrior) for prior in self.priors]

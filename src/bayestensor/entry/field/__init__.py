@@ -1,0 +1,1 @@
+"""The local field: a nearest-neighbour Gaussian process for what readings share beyond the tensor."""

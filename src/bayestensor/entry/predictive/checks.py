@@ -1,0 +1,95 @@
+"""A fit's predictions for its held-out rows: as they lie, and as if their place had never been read."""
+
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from bayestensor.entry.data.blocks import N_FOLDS, block_of, scrambled
+from bayestensor.entry.field.neighbours import FOR_PREDICTING
+from bayestensor.entry.field.precision import Precision
+from bayestensor.entry.inference.ascent import TableFit
+from bayestensor.entry.inference.moments import Moments
+from bayestensor.entry.priors import PlacePrior
+from bayestensor.foundations.smoother import Sites
+from bayestensor.foundations.typing import Array
+
+KINDS = ("rows", "blocks", "places")
+"""What is held out with a row: nothing, a box around it, or all readings of its place."""
+
+
+class Checks(NamedTuple):
+    """n predictions."""
+
+    kind: Array
+    """Into `KINDS`."""
+    group: Array
+    """The box or the place, within which errors go together."""
+    weight: Array
+    target: Array
+    mean: Array
+    variance: Array
+    """Of the signal."""
+    noise: Array
+    """The noise variance, as a multiple of the overall one."""
+
+    @classmethod
+    def joined(cls, parts: list[Self]) -> Self:
+        return cls(*map(np.concatenate, zip(*parts, strict=True))) if parts else cls(*np.zeros((7, 0)))
+
+    def where(self, rows: Array) -> Self:
+        return type(self)(*(part[rows] for part in self))
+
+    def errors(self) -> dict[str, float]:
+        """The root mean square error of each kind that has any."""
+        kinds = {name: self.where(self.kind == kind) for kind, name in enumerate(KINDS)}
+        return {
+            name: float(np.sqrt(np.average((rows.target - rows.mean) ** 2, weights=rows.weight)))
+            for name, rows in kinds.items()
+            if len(rows.weight)
+        }
+
+
+def checked(
+    fit: TableFit, share: float, field: Precision | None, relative_noise: tuple[int, Array] | None
+) -> Checks:
+    """For the predictions share × tensor + field. The noise may vary by the sites of a mode."""
+    rows = fit.entries.held_out
+    if rows is None:
+        return Checks.joined([])
+    moments = fit.moments()
+    residuals = (
+        field.readings.residuals(fit.entries, moments, share, with_variance=False).mean if field else None
+    )
+    noise = (
+        np.ones(len(rows.box)) if relative_noise is None else relative_noise[1][rows.index[relative_noise[0]]]
+    )
+
+    def predicted(moments: Moments, chosen: Array, *groups: Array) -> tuple[Array, ...]:
+        index = [sites[chosen] for sites in rows.index]
+        mean, variance = moments.signal(block_of(index, rows.n_sites).merged(fit.entries.strides))
+        mean, variance = share * mean, share**2 * variance
+        if field is not None and residuals is not None:
+            points = field.readings.cells.space.at_sites(index)
+            given = field.neighbourhood.conditionals(points, field.noise, FOR_PREDICTING, None, *groups)
+            mean, variance = mean + given.mean(residuals), variance + given.variance
+        return rows.count[chosen], rows.target[chosen], mean, variance, noise[chosen]
+
+    parts = [Checks((rows.box >= 0).astype(int), rows.box, *predicted(moments, np.arange(len(rows.box))))]
+    for mode, factor in enumerate(fit.factors):
+        if not isinstance(factor.prior, PlacePrior):
+            continue
+        # A place's readings reach its functions only through its site, so emptying that forgets them.
+        folds = (scrambled([np.arange(len(factor.mean))]) % N_FOLDS).astype(np.int64)
+        by_cell = field and folds[field.readings.cells.sites[field.readings.seen, mode]]
+        for fold in range(N_FOLDS):
+            chosen = np.flatnonzero((folds[rows.index[mode]] == fold) & (rows.box < 0))
+            if not len(chosen):
+                continue
+            blind = factor.prior.posterior(Sites(*(part * (folds != fold)[:, None] for part in factor.sites)))
+            without = replace(moments, means=list(moments.means), seconds=list(moments.seconds))
+            without.means[mode], without.seconds[mode] = blind.mean, blind.second
+            groups = () if by_cell is None else (by_cell, np.full(len(chosen), fold))
+            place = rows.index[mode][chosen].astype(np.int64)
+            parts.append(Checks(np.full(len(chosen), 2), place, *predicted(without, chosen, *groups)))
+    return Checks.joined(parts)

@@ -1,0 +1,143 @@
+"""The choice of a model, on all rows but one fold: its ranks, and whether it has a field."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bayestensor.entry.data.problem import Problem
+from bayestensor.entry.data.resolution import Resolution
+from bayestensor.entry.field.field import Field
+from bayestensor.entry.field.precision import Precision
+from bayestensor.entry.forms import Form
+from bayestensor.entry.inference.ascent import Settings, TableFit, put_on, settle
+from bayestensor.entry.inference.noise import Noise
+from bayestensor.entry.selection import search, start
+from bayestensor.entry.selection.overfitting import TOLERATED_LOSS, gain_on, held_out_gain, held_out_mean
+from bayestensor.entry.selection.search import FEW_SWEEPS, WORTHWHILE
+from bayestensor.foundations.typing import Array
+
+_MOST_ROUNDS = 5
+
+
+class Chosen(NamedTuple):
+    fit: TableFit
+    limited: bool
+    """Whether a limit on the ranks stopped the search."""
+    share: float = 1.0
+    """The tensor's coefficient in the predictions. The field takes what that leaves."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    problem: Problem
+    resolution: Resolution
+    automatic: bool
+    """Whether the ranks are to be chosen."""
+    settings: Settings
+    alone: Precision | None
+    """The field of the target itself, if the model may have a field."""
+
+    def first(self, form: Form) -> Chosen:
+        """The best ranks under white noise; or a start under that field, if it beats the first sweeps.
+
+        Under white noise a tensor would then grow rough functions to do the field's work.
+        """
+        fit = self._warm(form)
+        if self.alone is not None and self.is_outdone(fit):
+            return Chosen(self._under(fit, self.alone), limited=False)
+        return self._with_best_ranks(fit)
+
+    def under_white_noise(self, form: Form) -> Chosen:
+        return self._with_best_ranks(self._warm(form))
+
+    def is_outdone(self, fit: TableFit) -> bool:
+        """By the field alone. A noise profile is learned under white noise only, so it rules that out."""
+        if self.alone is None or fit.entries.held_out is None or self.problem.noise_mode is not None:
+            return False
+        return gain_on(fit.entries.held_out, held_out_mean(fit), self._means_alone()).value > 0
+
+    def final(self, first: Chosen, needs_field: bool) -> Chosen:
+        """With the field learned on the tensor's residuals, in turns; or without, if that is as good."""
+        if self.alone is None:
+            return first
+        joint = self._stacked(self._alternated(first))
+        if needs_field:
+            return joint
+        if isinstance(first.fit.noise, Field):
+            white = self._white(joint.fit)
+            if self._is_better(joint, white, margin=2 * WORTHWHILE):
+                return joint
+            first = self._with_best_ranks(white)
+        return joint if self._is_better(joint, first.fit) else first
+
+    def _is_better(self, joint: Chosen, white: TableFit, margin: float = 0.0) -> bool:
+        """Beyond doubt on the held-out rows; or by less, where the bound pays for the field's parameters."""
+        if self.alone is None or (rows := white.entries.held_out) is None:
+            return False
+        means = joint.share * held_out_mean(joint.fit) + (1 - joint.share) * self._means_alone()
+        gain = gain_on(rows, held_out_mean(white), means)
+        pays = joint.fit.elbo - white.elbo > len(self.alone.parameters)
+        return gain.value > margin + max(
+            TOLERATED_LOSS, 0 if pays and not margin else 2 * gain.standard_error
+        )
+
+    def _warm(self, form: Form) -> TableFit:
+        return start.warm_fit(self.problem, self.resolution, form, self.automatic, self.settings)
+
+    def _alternated(self, chosen: Chosen) -> Chosen:
+        assert self.alone is not None
+        for _ in range(_MOST_ROUNDS):
+            fit, has_field = chosen.fit, isinstance(chosen.fit.noise, Field)
+            inverse = fit.noise.inverse if has_field else self.alone.on(fit.entries, _profile(fit))
+            inverse = inverse.learned(inverse.readings.residuals(fit.entries, fit.moments()))
+            rival = Chosen(self._under(fit, inverse), chosen.limited)
+            if has_field or held_out_gain(fit, rival.fit).value > WORTHWHILE:
+                rival = self._with_best_ranks(rival.fit)
+            gain = held_out_gain(fit, rival.fit)
+            if gain.value > 0 or not has_field:
+                chosen = rival
+            if gain.value < WORTHWHILE / 2:
+                break
+        return chosen
+
+    def _stacked(self, joint: Chosen) -> Chosen:
+        """In the rows that it sees, a tensor takes some of the field's part. Held-out rows say how much."""
+        rows = joint.fit.entries.held_out
+        if rows is None:
+            return joint
+        means, alone, shares = held_out_mean(joint.fit), self._means_alone(), np.linspace(1, 0.125, 8)
+        gains = [gain_on(rows, means, share * means + (1 - share) * alone) for share in shares]
+        best = int(np.argmax([gain.value - gain.standard_error / 2 for gain in gains]))
+        return joint._replace(share=float(shares[best]))
+
+    def _means_alone(self) -> Array:
+        assert self.alone is not None
+        return self.alone.at_held_out.mean(self.alone.readings.target)
+
+    def _with_best_ranks(self, fit: TableFit) -> Chosen:
+        if self.automatic:
+            return Chosen(*search.best_ranks(fit, self.resolution, self.settings))
+        if self.resolution.adapt(fit):
+            settle(fit, self.settings, FEW_SWEEPS)
+        return Chosen(fit, limited=False)
+
+    def _under(self, fit: TableFit, inverse: Precision) -> TableFit:
+        fit = replace(fit.copy(), noise=Field(inverse, white_noise(fit)))
+        put_on(fit, fit.entries)
+        settle(fit, self.settings, 2 * FEW_SWEEPS, FEW_SWEEPS)
+        return fit
+
+    def _white(self, fit: TableFit) -> TableFit:
+        fit = replace(fit.copy(), noise=white_noise(fit))
+        self.resolution.follow(fit)
+        settle(fit, self.settings, 2 * FEW_SWEEPS, FEW_SWEEPS)
+        return fit
+
+
+def white_noise(fit: TableFit) -> Noise:
+    return fit.noise.white if isinstance(fit.noise, Field) else fit.noise
+
+
+def _profile(fit: TableFit) -> tuple[int, Array] | None:
+    return None if fit.noise.mode is None else (fit.noise.mode, fit.noise.relative_precision)
