@@ -12,6 +12,7 @@ import numpy as np
 
 import bayestensor as bt
 from bayestensor.datasets.synthetic import PAPER_RANKS, PAPER_SHAPE, add_noise, random_train
+from bayestensor.dense.train.shapes import feasible_ranks
 from benchmarks.harness import Rows, table, timed
 
 ARRAYS = {
@@ -37,6 +38,64 @@ def tensor_train_speed() -> Rows:
         speedups.append(row["Speed-up"])
         yield {"Array": name, **row}
     yield {"Array": "Geometric mean", **dict.fromkeys(row), "Speed-up": statistics.geometric_mean(speedups)}
+
+
+@table
+def tensor_train_drawn() -> Rows:
+    """Tensor train: shapes drawn at random.
+
+    Ten trains at 10 dB, of 10⁶ to 10⁸ cells, 3 to 6 modes and ranks of 3 to 30, fitted at their true ranks.
+    The peer is the quickest of the three above, and the error is over that peer's.
+    """
+    rng, speedups = np.random.default_rng(2), []
+    for _ in range(10):
+        shares = rng.dirichlet(np.full(rng.integers(3, 7), 6.0))
+        shape = tuple(max(2, round(size)) for size in 10 ** (rng.uniform(6, 8) * shares))
+        truth = random_train(shape, feasible_ranks(shape, rng.integers(3, 31, len(shape) - 1).tolist()), rng)
+        noisy, _ = add_noise(truth, 10, rng)
+        peers = {name: timed(call) for name, call in _peers(noisy, truth.ranks).items()}
+        name = min(peers, key=lambda name: peers[name][0])
+        given, model = timed(_fitting(noisy, truth.ranks), 3)
+        uniform, _ = timed(_fitting(noisy, truth.ranks, noise="uniform"), 3)
+        speedups.append((peers[name][0] / given, peers[name][0] / uniform))
+        row = {
+            "Shape": "×".join(map(str, shape)),
+            "Ranks": ", ".join(map(str, truth.ranks)),
+            "Peer": name,
+            "Peer (s)": peers[name][0],
+            **dict(zip(("Speed-up", "With uniform noise"), speedups[-1], strict=True)),
+            "Error": (model.train_ - truth).norm() / (bt.Train(peers[name][1]) - truth).norm(),
+        }
+        yield row
+    means = map(statistics.geometric_mean, zip(*speedups, strict=True))
+    yield (
+        dict.fromkeys(row)
+        | {"Shape": "Geometric mean"}
+        | dict(zip(("Speed-up", "With uniform noise"), means, strict=True))
+    )
+
+
+@table
+def tensor_train_growth() -> Rows:
+    """Tensor train: ten times the cells along one mode.
+
+    Seconds at the true rank of 6 and 10 dB, for about 10⁶ cells and for ten times as many.
+    """
+    for shape, axis in [
+        ((8, 16_000, 8), 1),
+        ((16_000, 8, 8), 0),
+        ((8, 8, 16_000), 2),
+        *(((100,) * 3, axis) for axis in range(3)),
+    ]:
+        longer = tuple(size * (10 if at == axis else 1) for at, size in enumerate(shape))
+        arrays = (add_noise(random_train(sizes, 6, 0), 10, 1)[0] for sizes in (shape, longer))
+        before, after = (timed(_fitting(array, 6), 3)[0] for array in arrays)
+        yield {
+            "Longer shape": "×".join(map(str, longer)),
+            "Before": before,
+            "After": after,
+            "Ratio": after / before,
+        }
 
 
 @table

@@ -12,6 +12,9 @@ _MOST_COLUMNS_KEPT_GRADED = 25
 _LEAST_RATIO = 1e-11
 LARGEST_CHEAP_GRAM = 200
 _POWER_STEPS = 2
+# A ratio of eigenvalues. Each step divides what a component lacks by its square.
+_WIDE_GAP = 15
+_EIGENVECTOR_WORK = 16
 _DITHER = 1e-6
 _LEAST_LARGE_MATRIX = 2**12
 # A QR by Cholesky loses this factor of accuracy at most, and squares the columns' lengths.
@@ -48,13 +51,18 @@ def _is_large(matrix: Array) -> bool:
     return matrix.size >= _LEAST_LARGE_MATRIX and matrix.shape[0] >= 2 * matrix.shape[1]
 
 
-def leading_rows(matrix: Array, count: int) -> Array:
-    """`count` orthonormal rows that hold about as much of `matrix` as any can. It has at least that many."""
+def leading_rows(matrix: Array, count: int, needed: int | None = None) -> Array:
+    """`count` orthonormal rows that hold about as much of `matrix` as any can. It has at least that many.
+
+    If only the first `needed` matter, and a wide gap follows them, they are found more quickly.
+    """
     n_rows, n_columns = matrix.shape
     if count == n_columns:
         return np.eye(count)
     if count == n_rows:
         return orthonormal_rows(matrix)
+    if needed and needed < count and (rows := _rows_before_a_gap(matrix, count, needed)) is not None:
+        return rows
     if min(matrix.shape) <= max(LARGEST_CHEAP_GRAM, 4 * count):
         tall = n_rows >= n_columns
         values, vectors = np.linalg.eigh(matrix.T @ matrix if tall else matrix @ matrix.T)
@@ -66,6 +74,18 @@ def leading_rows(matrix: Array, count: int) -> Array:
 
 def orthonormal_rows(matrix: Array) -> Array:
     return qr(matrix.T)[0].T
+
+
+def _rows_before_a_gap(matrix: Array, count: int, needed: int) -> Array | None:
+    """By subspace iteration with no rows to spare. None if there is no gap, or a Gram matrix costs less."""
+    short, long = sorted(matrix.shape)
+    if 2 * _POWER_STEPS * count * long > short * long / 2 + _EIGENVECTOR_WORK * short**2:
+        return None
+    rows = fixed_generator().uniform(-1, 1, (count, matrix.shape[1]))
+    for _ in range(_POWER_STEPS):
+        frame, squares, _ = graded_svd(((rows @ matrix.T) @ matrix).T)
+        rows = frame.T
+    return rows if _LEAST_RATIO * squares[0] < squares[-1] < squares[needed - 1] / _WIDE_GAP else None
 
 
 def _leading_rows_by_iteration(matrix: Array, count: int) -> Array:

@@ -148,7 +148,7 @@ class Sample(Product):
             slice(min((step // 2 - at.start) % step, size), size, step)
             for step, at, size in zip(self.steps, where, block.shape, strict=True)
         )
-        return np.array(blocks.to_host(blocks.floating(block[key])))
+        return np.array(blocks.to_host(block[key]), np.float64, order="C")
 
 
 def _half_on(block: Any, where: Where, cores: Cores, axes: Sequence[int]) -> tuple[list[int], Array]:

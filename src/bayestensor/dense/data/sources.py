@@ -10,7 +10,7 @@ import numpy as np
 
 from bayestensor.dense.data import blocks
 from bayestensor.dense.data.blocks import Where
-from bayestensor.dense.data.products import Norm, Product
+from bayestensor.dense.data.products import Compression, Norm, Product
 from bayestensor.foundations.typing import Array
 
 EPSILON = float(np.finfo(np.float64).eps)
@@ -123,6 +123,14 @@ class MappedSource(StoredSource):
             # A copy-on-write map holds the caller's changes in those pages alone.
             if self.array.mode != "c" and hasattr(mmap, "MADV_DONTNEED"):
                 mapping.madvise(mmap.MADV_DONTNEED)
+
+
+def in_memory(source: Source) -> Source:
+    """The same data as C-ordered float64 in main memory, copied only if it is not that already."""
+    array = source.array
+    if type(source) is Source and array.dtype == np.float64 and array.flags.c_contiguous:
+        return source
+    return Source(source.compute(Compression({}))[0])
 
 
 def open_source(array: Any) -> Source:

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayestensor.dense.data.observations import Observations
 from bayestensor.dense.data.products import Compression, Sample
-from bayestensor.dense.data.sources import Source
+from bayestensor.dense.data.sources import Source, in_memory
 from bayestensor.dense.linalg import dithered, leading_rows
 from bayestensor.dense.selection.ranks import SMALL_CELLS
 from bayestensor.dense.train.shapes import reduced_sizes
@@ -36,14 +36,6 @@ class SearchCopy(NamedTuple):
         """A train on the copy as a train on the data."""
         pairs = zip(order, cores, strict=True)
         return [self.bases[axis].T @ core if axis in self.bases else core for axis, core in pairs]
-
-
-def in_memory(source: Source) -> Source:
-    """The same data as C-ordered float64 in main memory, copied only if it is not that already."""
-    array = source.array
-    if type(source) is Source and array.dtype == np.float64 and array.flags.c_contiguous:
-        return source
-    return Source(source.compute(Compression({}))[0])
 
 
 def laid_out(source: Source, order: Sequence[int]) -> Source:

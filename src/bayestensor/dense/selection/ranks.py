@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayestensor.dense.data.chains import ArrayChain, Chain, TrainChain
+from bayestensor.dense.data.sources import in_memory
 from bayestensor.dense.linalg import LARGEST_CHEAP_GRAM
 from bayestensor.dense.selection.bonds import Reading, at_ranks, read_around, read_ranks
-from bayestensor.dense.selection.survey import split_directly, survey
+from bayestensor.dense.selection.long_modes import Shortened, around_longest_mode, is_long
+from bayestensor.dense.selection.survey import TINY_CELLS, split_directly, survey
 from bayestensor.dense.train.shapes import (
     count_parameters,
     degrees_of_freedom,
@@ -23,6 +25,9 @@ from bayestensor.foundations.typing import Report
 
 SMALL_CELLS = 2**21
 """Up to this size a pass costs no more than the work between passes, so the data itself is used freely."""
+_QUICK_PASSES = 3
+# A copy that is larger than this share of the array saves nothing.
+_LEAST_COMPRESSION = 4
 _FIRST_WIDTH = 32
 _WIDEST_EXACT_COPY = 100
 _SPARE_WIDTH = 4
@@ -54,24 +59,46 @@ class Settings:
 
 
 def fit_given_ranks(chain: Chain, ranks: Sequence[int], settings: Settings, start: Cores | None) -> Fit:
-    if start is None and settings.rng is None and (direct := _direct_start(chain, ranks)) is not None:
-        return _finish(chain, direct, settings)
-    if isinstance(chain, ArrayChain):
-        widths = ranks if settings.rng else feasible_ranks(chain.shape, _with_spare(ranks))
-        copy = survey(chain, widths, start=start, rng=settings.rng, rank=ranks[chain.cut - 1])
-    else:
-        assert isinstance(chain, TrainChain)
-        copy = chain
-    fit = start_from(*at_ranks(copy, ranks))
-    if _arena(chain, copy) is not chain:
-        fit = converge(copy, fit, settings.tol, settings.max_iter)
-    fits = [_finish(chain, fit, settings)]
-    observations = chain.observations
+    copy = _copy_for(chain, ranks, settings, start) if isinstance(chain, ArrayChain) else chain
+    if isinstance(copy, Fit):
+        return copy
+    assert isinstance(copy, TrainChain)
+    short, observations = Shortened.of(copy), chain.observations
+    fit = _finish(short.chain, start_from(*at_ranks(short.chain, ranks)), settings)
+    fit = fit._replace(cores=short.lifted(fit.cores))
+    # A sweep over the data is spared where it would gain too little to be followed by another.
+    gain = copy.shortfall / (2 * fit.noise_variance)
+    if copy is not chain and gain >= settings.tol * count_parameters(chain.sizes, ranks):
+        fit = _finish(chain, fit._replace(converged=False), settings)
     if observations.known_variance is None and degrees_of_freedom(chain.sizes, ranks) >= observations.count:
         # Full ranks leave no residual, and sweeps that start without noise never find it.
         noise_variance = fit_best_ranks(chain, replace(settings, max_rank=None), None).noise_variance
-        fits.append(_finish(chain, start_from(at_ranks(copy, ranks)[0], noise_variance), settings))
-    return max(fits, key=lambda fit: fit.elbo)
+        noisy = _finish(chain, start_from(at_ranks(copy, ranks)[0], noise_variance), settings)
+        return max(fit, noisy, key=lambda fit: fit.elbo)
+    return fit
+
+
+def _copy_for(
+    chain: ArrayChain, ranks: Sequence[int], settings: Settings, start: Cores | None
+) -> TrainChain | Fit:
+    """A compressed copy that holds a train of these ranks or, where none would save work, the fit itself."""
+    if settings.rng is not None:
+        return survey(chain, ranks, start=start, rng=settings.rng, ranks=ranks)
+    widths, n_cells = feasible_ranks(chain.shape, _rounded_up(ranks)), chain.source.size
+    if start is not None:
+        return survey(chain, widths, start=start, ranks=ranks)
+    is_compressible = _LEAST_COMPRESSION * count_parameters(chain.shape, widths) < n_cells
+    if not is_compressible and is_long(max(chain.shape), n_cells // max(chain.shape)):
+        return around_longest_mode(chain)
+    if n_cells <= TINY_CELLS or not is_compressible:
+        return _direct_fit(chain, ranks, settings) or survey(chain, widths, ranks=ranks)
+    if _is_small(chain) and _has_cheap_gram(chain, ranks):
+        # A Gram matrix finds faint components in less time than many passes, and more surely.
+        copy = survey(chain, widths, ranks=ranks, most_passes=_QUICK_PASSES)
+        if math.isfinite(copy.shortfall):
+            return copy
+        return _direct_fit(chain, ranks, settings) or survey(chain, widths, start=copy.cores, ranks=ranks)
+    return survey(chain, widths, ranks=ranks)
 
 
 def fit_best_ranks(chain: Chain, settings: Settings, start: Cores | None) -> Fit:
@@ -95,16 +122,22 @@ def fit_best_ranks(chain: Chain, settings: Settings, start: Cores | None) -> Fit
     return fit._replace(omitted=min(_UNSEEN * float(seen), observations.count * fit.noise_variance))
 
 
-def _direct_start(chain: Chain, ranks: Sequence[int]) -> Fit | None:
-    """The TT-SVD of a small array, if Gram matrices give it cheaply and to well below the noise."""
-    if not (isinstance(chain, ArrayChain) and _is_small(chain) and chain.shape[0] <= LARGEST_CHEAP_GRAM):
+def _has_cheap_gram(chain: ArrayChain, ranks: Sequence[int]) -> bool:
+    return chain.shape[0] <= max(LARGEST_CHEAP_GRAM, 4 * ranks[0])
+
+
+def _direct_fit(chain: ArrayChain, ranks: Sequence[int], settings: Settings) -> Fit | None:
+    """Sweeps in memory from the TT-SVD, if Gram matrices give that cheaply and to well below the noise."""
+    if not _has_cheap_gram(chain, ranks):
         return None
+    if not _is_small(chain):
+        chain = ArrayChain(chain.observations, chain.order, in_memory(chain.source), chain.lost)
     observations, cores = chain.observations, split_directly(chain, ranks)
     residual = observations.energy - float(np.vdot(cores[-1], cores[-1]))
     used = degrees_of_freedom(chain.sizes, ranks)
     if cancels(observations, residual, used):
         return None
-    return start_from(cores, observations.noise_variance(residual, used))
+    return _finish(chain, start_from(cores, observations.noise_variance(residual, used)), settings)
 
 
 def _refined(
@@ -259,6 +292,11 @@ def _is_small(chain: Chain) -> bool:
 
 def _with_spare(ranks: Sequence[int]) -> list[int]:
     return [rank + max(_SPARE_WIDTH, rank // 8) for rank in ranks]
+
+
+def _rounded_up(ranks: Sequence[int]) -> list[int]:
+    """With two to spare at least, which show the noise. BLAS works on four columns at a time."""
+    return [4 * math.ceil((rank + max(2, rank // 8)) / 4) for rank in ranks]
 
 
 def _clipped(chain: Chain, widths: Sequence[int], limits: Sequence[int]) -> tuple[int, ...]:

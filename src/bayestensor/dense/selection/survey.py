@@ -17,8 +17,11 @@ from bayestensor.dense.train.sweeps import cancels
 from bayestensor.foundations.cores import Cores, mirror
 from bayestensor.foundations.typing import Array
 
+TINY_CELLS = 3 * 2**18
+"""Up to this size, sparing a sweep over the data saves no time that matters."""
 _MOST_PASSES = 12
-_THINNING = 64
+_LEAST_ENERGY = 1e-100
+_THINNING = 16
 _SAMPLE_CELLS = 2**21
 # The sum of squares, in noise variances per parameter, that may be left for the sweeps to find.
 _SHORTFALL = 1e-3
@@ -27,25 +30,34 @@ _SHORTFALL = 1e-3
 class _Half:
     """The cores on one side of the cut, from the cut outward, each with orthonormal rows."""
 
-    def __init__(self, chain: ArrayChain, widths: Sequence[int], *, left: bool) -> None:
+    def __init__(
+        self, chain: ArrayChain, widths: Sequence[int], ranks: Sequence[int] | None, *, left: bool
+    ) -> None:
         self.left, cut = left, chain.cut
         self.outward = slice(cut - 1, None, -1) if left else slice(cut, None)
         self.axes, self.sizes = chain.order[self.outward], chain.shape[self.outward]
-        self.widths = widths[cut - 1 :: -1] if left else widths[cut - 1 :]
+        bonds = slice(cut - 1, None, -1 if left else 1)
+        self.widths, self.ranks = widths[bonds], (ranks or widths)[bonds]
         self.cells = math.prod(self.sizes)
         self.cores: list[Array] = []
+        self.misplaced = 0.0
+        """What the splits beyond the cut have lost to noise of variance 1, as a sum of squares."""
 
     def in_chain_order(self) -> tuple[list[Array], tuple[int, ...]]:
         return (mirror(self.cores), self.axes[::-1]) if self.left else (self.cores, self.axes)
 
     def fit(self, rows: Array) -> Array:
         """Take the cores that hold the most of `rows`, `(any, cells)`, and return the rows in their basis."""
-        self.cores, outer = [], 1
-        for size, width in zip(self.sizes[::-1], self.widths[::-1], strict=True):
-            rows = rows.reshape(-1, size * outer)
-            basis = leading_rows(rows, width)
+        self.cores, self.misplaced, outer = [], 0.0, 1
+        for size, width, rank in zip(self.sizes[::-1], self.widths[::-1], self.ranks[::-1], strict=True):
+            matrix = rows.reshape(-1, size * outer)
+            basis = leading_rows(matrix, width, rank)
             self.cores.insert(0, basis.reshape(width, size, outer))
-            rows, outer = rows @ basis.T, width
+            rows, outer = matrix @ basis.T, width
+            if width < min(matrix.shape) and len(self.cores) < len(self.sizes):
+                # In an m×n matrix, that noise turns a component of energy e so that it loses m n / e.
+                energies = np.sort(np.einsum("ij,ij->j", rows, rows))[-rank:]
+                self.misplaced += matrix.size * float(np.sum(1 / np.maximum(energies, _LEAST_ENERGY)))
         return rows
 
     def widen(self, start: Cores | None, rng: np.random.Generator) -> None:
@@ -68,44 +80,51 @@ def survey(
     *,
     start: Cores | None = None,
     rng: np.random.Generator | None = None,
-    rank: int | None = None,
+    ranks: Sequence[int] | None = None,
     least_passes: int = 2,
+    most_passes: int = _MOST_PASSES,
 ) -> TrainChain:
     """The array projected on a train of ranks `widths`.
 
     It starts from `start`, or from directions drawn by `rng`, or else from a sample of the array. It ends
-    when the leading `rank` components at the cut have settled; by default, all that stand above the noise.
+    when the components up to `ranks` have settled at the cut; by default, all that stand above the noise.
     """
     observations = chain.observations
-    left, right = _Half(chain, widths, left=True), _Half(chain, widths, left=False)
+    left, right = _Half(chain, widths, ranks, left=True), _Half(chain, widths, ranks, left=False)
     known, sought = (left, right) if left.cells <= right.cells else (right, left)
     if start is None and rng is None and known.widths[0] < known.cells:
         known.fit(_sampled_rows(chain, known, sought))
     else:
         known.widen(start, rng or fixed_generator())
     edge = (math.sqrt(left.cells) + math.sqrt(right.cells)) ** 2
-    energies = np.zeros(left.widths[0])
-    for number in range(1, _MOST_PASSES + 1):
+    energies, shortfall = np.zeros(left.widths[0]), math.inf
+    for number in range(1, most_passes + 1):
         centre = sought.fit(chain.project(*known.in_chain_order(), sought.axes))
         known, sought = sought, known
         before, energies = energies, np.linalg.svd(centre, compute_uv=False) ** 2
         lost = observations.energy - float(energies.sum())
-        if len(energies) == sought.cells:  # That pass was made with a complete basis.
-            break
         variance = max(lost / observations.count, observations.epsilon)
-        wanted = rank or max(1, int(np.count_nonzero(energies > edge * variance)))
+        if len(energies) == sought.cells:  # That pass was made with a complete basis.
+            shortfall = 0.0
+            break
+        wanted = ranks[chain.cut - 1] if ranks else max(1, int(np.count_nonzero(energies > edge * variance)))
         # Each pass shrinks what a component still lacks by the ratio of the weakest one to itself.
         rises = np.abs(energies - before)[:wanted]
         lacking = rises @ (energies[-1] / np.maximum(energies[:wanted], variance))
         allowed = _SHORTFALL * _parameters_at(chain, widths, wanted) * variance
         if number >= least_passes and lacking <= allowed:
+            shortfall = lacking
             break
     first = right.cores[0]
     centred = (centre.T if known.left else centre) @ first.reshape(len(first), -1)
     cores = [*mirror(left.cores), centred.reshape(first.shape), *right.cores[1:]]
     if cancels(observations, lost, degrees_of_freedom(chain.sizes, widths)):
-        lost = chain.residual(cores)
-    return TrainChain(observations, chain.order, cores, max(lost, 0.0))
+        lost, shortfall = chain.residual(cores), math.inf
+    copy = TrainChain(observations, chain.order, cores, max(lost, 0.0))
+    # Only directions to spare show how much the noise has held the others back.
+    if ranks and rng is None and chain.source.size > TINY_CELLS:
+        copy.shortfall = shortfall + (left.misplaced + right.misplaced) * variance**2
+    return copy
 
 
 def split_directly(chain: ArrayChain, ranks: Sequence[int]) -> list[Array]:
