@@ -93,3 +93,15 @@ def test_data_frames_in_python_are_matched_by_label():
     model = bt.BayesianTensorTrain(1).fit(samples | {"s2": samples["s2"].iloc[::-1]})
     assert model.elbo_ == bt.BayesianTensorTrain(1).fit(np.nan_to_num(CUBE, nan=5)).elbo_
     assert model.reconstruct()["sample"].values.tolist() == NAMES
+
+
+def test_one_message_has_the_flags_for_all_samples(tmp_path):
+    odd = {"s1": SAMPLES["s1"].astype(object).fillna("OVER"), "s2": SAMPLES["s2"].fillna(-999)}
+    with pytest.raises(FileError, match=r"together: --missing=OVER --missing=-999$"):
+        read_arrays(folder(tmp_path, EXPORTS["plain"], SAMPLES | odd))
+
+
+def test_a_folder_of_array_files(tmp_path):
+    for name, sample in zip(NAMES, CUBE, strict=True):
+        np.save(tmp_path / f"{name}.npy", sample)
+    np.testing.assert_array_equal(read_arrays([tmp_path]).values, CUBE)

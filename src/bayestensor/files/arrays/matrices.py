@@ -11,7 +11,7 @@ import xarray as xr
 from bayestensor.files.arrays.sources.grids import FOR_TABLES, Grid, is_number
 from bayestensor.files.formats import FileError
 from bayestensor.files.missing import NO_VALUE
-from bayestensor.files.remedies import skip_flag
+from bayestensor.files.remedies import Refusal, skip_flag
 from bayestensor.files.tables.cells import Cells
 from bayestensor.files.tables.reading import TableOptions
 from bayestensor.files.tables.values.number_columns import NumberReader
@@ -114,7 +114,7 @@ def _parsed(text: list[str], lines: Array, grid: Grid, options: TableOptions) ->
         is_among_others=True,
     )
     # Codes are looked for in the whole array, whose labels may equal one.
-    words = tuple(code for code in options.missing if not is_number(code))
+    words = tuple(code for code in options.missing if not is_number(code.rpartition("=")[2]))
     reader = NumberReader(cells, TableOptions(decimal=options.decimal, missing=words), {})
     try:
         return reader.numbers("")
@@ -122,4 +122,6 @@ def _parsed(text: list[str], lines: Array, grid: Grid, options: TableOptions) ->
         message = str(error).replace(" in column ''", "")
         if all(map(_is_word, _edge(grid, 1))) and not _numbers_among(_edge(grid, 1)):
             message = f"{message.partition('. Mend')[0]}. {FOR_TABLES}"
-        raise FileError(message) from None
+            raise FileError(message) from None
+        # Without one of its lines a matrix differs from the others, so only flags let the reading go on.
+        raise Refusal(message, *(own for own in getattr(error, "remedies", ()) if own.flags)) from None

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from bayestensor.files.arrays.sources import list_arrays
 from bayestensor.files.arrays.stored import STREAM_BYTES, StoredArray
 from bayestensor.files.formats import FileError, reading_as, suffix, uncompressed
 from bayestensor.files.missing import SURVEY_SIZE, Codes, refuse_suspect_code, survey
+from bayestensor.files.remedies import with_all_flags
 from bayestensor.files.tables.reading import TableOptions
 from bayestensor.foundations.memory import require_memory
 from bayestensor.foundations.typing import Array
@@ -55,8 +57,6 @@ def read_arrays(
     stream: bool = False,
 ) -> ArrayData:
     """One file's array, or those of several files, folders or sheets along a new first axis, `sample`."""
-    from bayestensor.estimators.arrays.stacks import stacked
-
     options, files = options or TableOptions(), array_files(paths)
     if tables := [file for file in files if suffix(file) in formats.PARQUET]:
         raise FileError(
@@ -69,22 +69,13 @@ def read_arrays(
             "Name the samples' files alone"
         )
     if is_matrix[0]:
-        samples, names, notes = _matrices(files, options)
-    else:
-        arrays = [read_array(file, variable, options.missing, included_only, stream) for file in files]
-        if len(arrays) == 1:
-            return arrays[0]
-        samples, names = [array.values for array in arrays], _sample_names(files)
-        notes = list(dict.fromkeys(note for array in arrays for note in array.notes))
-    require_memory(16 * len(samples) * samples[0].size, "Stacking these samples", "Join them in one file.")
-    values = stacked(dict(zip(names, samples, strict=True))) if len(samples) > 1 else samples[0]
-    name = str(values.name or "X")
-    if is_matrix[0]:
-        codes = Codes.of(name, options.missing)
-        values = values.copy(data=_without_codes(values.to_numpy(), codes, None))
-        if not codes.all_real:
-            refuse_suspect_code(survey(values.to_numpy()), f"the array of {paths[0]}")
-    return ArrayData(values, name, notes)
+        return with_all_flags(partial(_matrices, files), options, files)
+    arrays = [read_array(file, variable, options.missing, included_only, stream) for file in files]
+    if len(arrays) == 1:
+        return arrays[0]
+    values = _stacked(_sample_names(files), [array.values for array in arrays])
+    notes = dict.fromkeys(note for array in arrays for note in array.notes)
+    return ArrayData(values, str(values.name or "X"), list(notes))
 
 
 def read_array(
@@ -122,7 +113,7 @@ def read_array(
     return ArrayData(_labelled(values, stored), stored.name, notes)
 
 
-def _matrices(files: list[Path], options: TableOptions) -> tuple[list[Any], list[str], list[str]]:
+def _matrices(files: list[Path], options: TableOptions) -> ArrayData:
     from bayestensor.files.arrays.matrices import matrices_of
     from bayestensor.files.arrays.sources.grids import grids_in
 
@@ -130,7 +121,21 @@ def _matrices(files: list[Path], options: TableOptions) -> tuple[list[Any], list
     stems = dict(zip(files, _sample_names(files), strict=True)) if len(files) > 1 else {}
     names = [" ".join(filter(None, (stems.get(grid.path), grid.sheet))) for grid in grids]
     matrices, note = matrices_of(grids, options)
-    return matrices, names, [note]
+    array, codes = (
+        _stacked(names, matrices) if len(grids) > 1 else matrices[0],
+        Codes.of("X", options.missing),
+    )
+    cells = _without_codes(array.to_numpy(), codes, None)
+    if not codes.all_real:
+        refuse_suspect_code(survey(cells), f"{files[0]}{' (with the other files)' if stems else ''}")
+    return ArrayData(array.copy(data=cells), "X", [note])
+
+
+def _stacked(names: list[str], samples: list[Any]) -> Any:
+    from bayestensor.estimators.arrays.stacks import stacked
+
+    require_memory(16 * len(samples) * samples[0].size, "Stacking these samples", "Join them in one file.")
+    return stacked(dict(zip(names, samples, strict=True)))
 
 
 def _sample_names(files: list[Path]) -> list[str]:

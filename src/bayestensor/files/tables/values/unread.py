@@ -19,7 +19,8 @@ def refuse_unread(cells: Cells, unread: Array, name: str, expected: str, may_be_
     rows = np.flatnonzero(unread)
     text = np.array(as_text(cells.columns[cells.position(name)].take(rows)).fill_null("").to_pylist(), object)
     problem = f"{cells.where(rows[0])}: {text[0][:60]!r} in column {name!r} is not {expected}"
-    if (leading := rows[rows < cells.count_rows_of_words()]).size and len(leading) < len(cells):
+    # The cells of a matrix come as one column without a name, whose first ones are no row.
+    if name and (leading := rows[rows < cells.count_rows_of_words()]).size and len(leading) < len(cells):
         raise cells.subheader_refusal(problem, int(leading[-1]))
     if folded(text[0]) == folded(name):
         lines = cells.lines[rows[text == text[0]]]
