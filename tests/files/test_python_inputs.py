@@ -74,6 +74,11 @@ def test_folder_names_are_numbers_dates_or_labels(tmp_path):
     assert read["station"].sites.tolist() == ["001", "01"]
 
 
+def test_pandas_categories_as_folder_names_stay_labels(tmp_path):
+    TABLE.assign(site=pd.Categorical(TABLE.index % 2)).to_parquet(tmp_path, partition_cols=["site"])
+    assert columns_read(tmp_path)["site"].sites.tolist() == ["0", "1"]
+
+
 def test_a_folder_is_read_in_the_schema_of_all_its_files(tmp_path):
     TABLE.assign(depth=1).to_parquet(tmp_path / "a.parquet")
     TABLE.assign(depth=1.5, time=TABLE.time.dt.tz_convert("UTC")).to_parquet(tmp_path / "b.parquet")

@@ -1,6 +1,7 @@
 """Which files make up a Parquet data set, and the one schema in which all of them are read."""
 
 import glob
+import json
 import os
 import re
 from pathlib import Path
@@ -61,7 +62,7 @@ def dataset_options(path: Path, files: list[Path]) -> dict[str, pa.Schema]:
     for name, values in partitions.items():
         fields.setdefault(name, pa.field(name, pa.string() if name in labels else _type_of(name, values)))
     return {
-        "schema": pa.schema(fields.values(), first.metadata),
+        "schema": pa.schema(fields.values(), _pandas_metadata(first, fields)),
         "partitioning": pa.schema(fields[name].with_type(_plain(fields[name].type)) for name in partitions),
     }
 
@@ -69,6 +70,17 @@ def dataset_options(path: Path, files: list[Path]) -> dict[str, pa.Schema]:
 def without_row_numbers(table: pa.Table) -> pa.Table:
     """pandas saves a row index that has no name as a column."""
     return table.drop_columns([name for name in table.column_names if name.startswith("__index_level_")])
+
+
+def _pandas_metadata(first: pa.Schema, fields: dict[str, pa.Field]) -> dict[str, str] | None:
+    """That of the first file, but for columns to which folder names or other files give another type."""
+    if (described := first.pandas_metadata) is None:
+        return None
+    kept = [field.name for field in first if field.type == fields[field.name].type] + described[
+        "index_columns"
+    ]
+    columns = [own for own in described["columns"] if own.get("field_name", own["name"]) in kept]
+    return {"pandas": json.dumps(described | {"columns": columns})}
 
 
 def _is_member(file: Path, folder: Path) -> bool:
