@@ -175,7 +175,7 @@ def test_a_vast_index_space_is_never_formed():
 @pytest.mark.parametrize(
     ("options", "table", "target", "message"),
     [
-        ({}, X.assign(time=X.time.mask(X.index < 3)), y, "3 in column 'time'"),
+        ({}, X.assign(time=np.nan), y, "'time' has no values"),
         ({}, X, y.mask(y.index < 2), "'oxygen'.* in 2 rows"),
         ({}, X.assign(time=X.time.mask(X.index < 1, np.inf)), y, "'time' contains infinity in 1"),
         ({}, X.assign(time=["n/a", *X.time[1:]]), y, "'time' holds values of type float, str"),

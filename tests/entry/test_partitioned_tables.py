@@ -60,9 +60,7 @@ def test_a_cluster_gives_the_in_memory_fit_though_a_worker_dies(table, monkeypat
     assert_agrees(model, reference, table)
 
 
-def test_gaps_and_too_many_distinct_values_are_refused(table, monkeypatch):
-    with pytest.raises(ValueError, match="1 in column 'time'"):
-        bt.FunctionalCP().fit(dd.from_pandas(table.assign(time=table.time.shift()), npartitions=2), "oxygen")
+def test_too_many_distinct_values_are_refused(table, monkeypatch):
     monkeypatch.setattr(table_partitions, "_MOST_SITES", 50)
     with pytest.raises(ValueError, match="'time' has more than 50 distinct values"):
         bt.FunctionalCP().fit(dd.from_pandas(table, npartitions=2), "oxygen")

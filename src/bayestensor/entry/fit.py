@@ -1,46 +1,46 @@
 """The whole fit of a table.
 
-1. Learn the field on the target itself, and leave out the gross errors that it reveals.
+1. Learn the field on the target itself. It settles gross errors, likelihoods and where the noise varies.
 2. Without one fold, choose the ranks, the order of a train, and whether to keep a field.
 3. Calibrate the error bars on that fold.
 4. Finish the sweeps on all rows.
+5. If the tensor shows that the first step was misled, mend that and go through the others once more.
 """
 
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from bayestensor.entry import outliers
 from bayestensor.entry.data.blocks import N_FOLDS
 from bayestensor.entry.data.problem import Problem
 from bayestensor.entry.data.resolution import Resolution
-from bayestensor.entry.data.units import Units
-from bayestensor.entry.field import cells
 from bayestensor.entry.field.field import Field
-from bayestensor.entry.field.learning import Family
 from bayestensor.entry.field.precision import Precision
-from bayestensor.entry.field.readings import Readings
-from bayestensor.entry.field.space import Space
 from bayestensor.entry.forms import Form, TensorTrain
 from bayestensor.entry.inference.ascent import Settings, TableFit, put_on, settle
-from bayestensor.entry.predictive.calibration import calibrated
+from bayestensor.entry.likelihoods import propagation
+from bayestensor.entry.likelihoods.propagation import Cavities, Sample
 from bayestensor.entry.predictive.checks import Checks, checked
 from bayestensor.entry.predictive.components import Components
 from bayestensor.entry.predictive.discrepancy import Discrepancy
 from bayestensor.entry.predictive.distribution import Calibration
 from bayestensor.entry.predictive.posterior import Latent, Posterior, relative_noise
+from bayestensor.entry.predictive.targets import CheckedTarget
+from bayestensor.entry.preparation import SETTLED, Prepared, Source, prepared, screened
 from bayestensor.entry.selection import ordering
 from bayestensor.entry.selection.choice import Choice, Chosen, white_noise
 from bayestensor.entry.selection.overfitting import polished
-from bayestensor.entry.selection.search import FEW_SWEEPS, MANY_SWEEPS
+from bayestensor.entry.selection.search import FEW_SWEEPS, MANY_SWEEPS, WORTHWHILE
 from bayestensor.entry.selection.smoothness import LONG_CHAIN, with_best_smoothness
 from bayestensor.entry.selection.start import is_flat
 from bayestensor.foundations.typing import Array
 
 # Further folds are held out in turn until the error bars rest on this many rows.
 _ENOUGH_HELD_OUT = 1000
+_MOST_REVISIONS = 3
+# The share of the variance of the field alone's errors below which a model can show what that could not.
+_SHARPER = 0.75
 
 
 class Options(NamedTuple):
@@ -49,40 +49,71 @@ class Options(NamedTuple):
     field: bool | None
     """None leaves it to the held-out rows."""
     keep_outliers: bool
+    find_noise_mode: bool
 
 
-class Screened(NamedTuple):
-    problem: Problem
-    """With a standardised target."""
-    units: Units
-    alone: Precision | None
-    """The field of that target, without a tensor."""
-    n_outliers: int = 0
-    limit: float = np.inf
-    """The residual beyond which readings were left out, in the target's own units."""
+class Model(NamedTuple):
+    """Of the latent: share × tensor + field."""
+
+    prepared: Prepared
+    fit: TableFit
+    share: float
+    field: Precision | None
+    checks: Checks
+    converged: bool
+    limited: bool
+
+    @property
+    def cavities(self) -> Cavities:
+        moments, noise = self.fit.moments(), white_noise(self.fit)
+        if self.field is not None:
+            return Cavities.of(self.field, self.fit.entries, moments, self.share)
+        relative = noise.relative_precision
+        profile = None if noise.mode is None or relative is None else (noise.mode, relative)
+        return Cavities(noise.variance, profile, moments)
 
 
 class Result(NamedTuple):
     posterior: Posterior
     components: list[Components]
-    units: Units
+    targets: list[CheckedTarget]
     history: Array
-    """The ELBO, in the target's own units, as are the limit and the errors."""
+    """The ELBO, in the target's own units."""
     converged: bool
     n_outliers: int
     outlier_limit: float
-    held_out_errors: dict[str, float]
+    """In units of the latent."""
     limited: bool
     flat: bool
 
 
 def fitted(problem: Problem, form: Form, options: Options, settings: Settings) -> Result:
     """From a problem in the target's own units."""
-    problem, units, alone, n_outliers, limit = screened(problem.with_folds(), options)
+    source = Source.of(problem.with_folds(), options.keep_outliers, options.find_noise_mode)
+    first = prepared(source)
+    model = _modelled(first, form, options, settings)
+    if (mended := _mended(first, model)) is not None:
+        rival = _modelled(mended, form, options, settings)
+        model = model if _is_clearly_worse(rival, model) else rival
 
+    fit, latents, targets = model.fit, model.prepared.latents, _targets(model)
+    return Result(
+        _posterior(model, [target.calibration for target in targets]),
+        [Components.of(fit, mode) for mode in range(form.n_modes)],
+        targets,
+        np.array(fit.history) + latents.log_slope + model.prepared.log_normaliser,
+        model.converged,
+        model.prepared.n_outliers,
+        model.prepared.limit,
+        model.limited,
+        model.field is None and is_flat(fit),
+    )
+
+
+def _modelled(start: Prepared, form: Form, options: Options, settings: Settings) -> Model:
+    problem, alone = start.problem(), start.alone
     table = problem.without(problem.first_fold)
     resolution = Resolution(table, problem.priors, problem.noise_mode)
-    discrepancy = Discrepancy.of(alone) if alone else None
     alone = alone.on(table, None) if alone and options.field is not False else None
     choice = Choice(problem, resolution, options.choose_ranks, settings, alone)
     chosen = ordering.choose_with_order(choice, form) if options.choose_order else choice.first(form)
@@ -103,59 +134,73 @@ def fitted(problem: Problem, form: Form, options: Options, settings: Settings) -
     converged = settle(fit, settings, FEW_SWEEPS if overfits else settings.max_iter) or overfits
     if field is not None:
         field = fit.noise.inverse if chosen.share == 1 else field.on(fit.entries, field.readings.profile)
+    model = Model(start, fit, chosen.share, field, checks, converged, chosen.limited)
+    return _propagated(model, settings) if fit.entries.has_excess else model
 
-    noise = field.noise_variance if field else fit.noise.variance
-    calibration = calibrated(checks, noise * _relative_noise(fit)[1], field is not None, problem.n_entries)
-    return Result(
-        _posterior(fit, chosen.share, field, calibration, problem.space, discrepancy),
-        [Components.of(fit, mode) for mode in range(form.n_modes)],
-        units,
-        np.array(fit.history) - fit.noise.count * np.log(units.scale),
-        converged,
-        n_outliers,
-        limit,
-        {kind: units.scale * error for kind, error in checks.errors().items()},
-        chosen.limited,
-        field is None and is_flat(fit),
+
+def _propagated(model: Model, settings: Settings) -> Model:
+    """With sites that the whole model has revised."""
+    start, fit, share, field = model[:4]
+    for _ in range(_MOST_REVISIONS):
+        revision = propagation.revised(start.latents.table, model.cavities, start.latents.components)
+        if revision.change < SETTLED:
+            return model._replace(prepared=replace(start, log_normaliser=revision.log_normaliser))
+        start = start.after(revision)
+        table = replace(start.source.problem, table=revision.table).without(None)
+        if isinstance(fit.noise, Field):
+            fit.noise = replace(
+                fit.noise, inverse=fit.noise.inverse.reread(table, fit.noise.inverse.readings.profile)
+            )
+        put_on(fit, table)
+        settle(fit, settings, min(FEW_SWEEPS, settings.max_iter))
+        if field is not None:
+            field = fit.noise.inverse if share == 1 else field.reread(table, field.readings.profile)
+        model = model._replace(prepared=start, field=field)
+    return model
+
+
+def _mended(first: Prepared, model: Model) -> Prepared | None:
+    """A better start, if the tensor predicts so much better than the field alone that it sees further."""
+    source, latest = first.source, model.prepared
+    is_open = (
+        source.finds_noise_mode
+        or latest.latents.table.has_excess
+        or any(len(each) > 1 for each in source.options)
     )
+    if not is_open or source.problem.first_fold is None:
+        return None
+    sample = Sample.of(latest.latents.table, model.cavities, source.problem.n_entries)
+    if not len(sample.mean) or (first.sample is not None and sample.spread > _SHARPER * first.sample.spread):
+        return None
+    if (better := latest.better_likelihoods(sample)) is not None:
+        return screened(source, better, first.alone)
+    mended = latest.with_noise_mode(sample)
+    has_moved = latest.latents.table is not first.latents.table
+    return mended.relearned() if has_moved else None if mended is latest else mended
 
 
-def screened(problem: Problem, options: Options) -> Screened:
-    """The farthest errors hide the others, so the search is repeated without them."""
-    found = None
-    if problem.first_fold is not None:
-        table, found = cells.numbered(problem.table, problem.space)
-        problem = replace(problem, table=table)
-    whole = current = _standardised(problem, found)
-    most = max(outliers.LARGEST_SHARE * problem.n_entries, 2)
-    resolution = outliers.resolution(problem.table)
-    while current.alone is not None and not options.keep_outliers:
-        errors = outliers.gross_errors(
-            current.problem.table, current.alone, resolution / current.units.scale, most - current.n_outliers
+def _is_clearly_worse(rival: Model, model: Model) -> bool:
+    ratios = [
+        new.errors["rows"] / old.errors["rows"]
+        for new, old in zip(_targets(rival), _targets(model), strict=True)
+        if old.errors.get("rows") and "rows" in new.errors
+    ]
+    return bool(ratios and np.mean(ratios) > 1 + WORTHWHILE)
+
+
+def _targets(model: Model) -> list[CheckedTarget]:
+    latents, checks, field = model.prepared.latents, model.checks, model.field
+    noise = (field.noise_variance if field else model.fit.noise.variance) * _relative_noise(model.fit)[1]
+    return [
+        CheckedTarget.of(
+            likelihood,
+            checks.where(checks.last_site == target) if len(latents.likelihoods) > 1 else checks,
+            noise + latents.components.by_target[target],
+            field is not None,
+            model.prepared.source.survey.n_entries[target],
         )
-        if errors is None:
-            break
-        units, before = current.units, current
-        problem = replace(
-            problem, table=problem.table.changed(partial(errors.left_out, units.offset, units.scale))
-        )
-        current = _standardised(problem, found)._replace(
-            n_outliers=before.n_outliers + errors.n_entries,
-            limit=min(before.limit, units.scale * errors.limit),
-        )
-    # If all else is constant, even one event is the data.
-    return current if current.units.spread else whole
-
-
-def _standardised(problem: Problem, found: cells.Cells | None) -> Screened:
-    units = Units.of(problem.table)
-    problem = replace(problem, table=problem.table.changed(units.standardised))
-    if found is None or not units.spread:
-        return Screened(problem, units, None)
-    readings = Readings.of(problem.table, found)
-    family = Family(found.space, len(readings.seen), readings.typical_weight)
-    alone = Precision(readings, family, family.start).learned(readings.residuals(problem.table, None))
-    return Screened(problem, units, alone)
+        for target, likelihood in enumerate(latents.likelihoods)
+    ]
 
 
 def _predicting_field(chosen: Chosen, alone: Precision | None) -> Precision | None:
@@ -184,15 +229,10 @@ def _checks(chosen: Chosen, field: Precision | None, problem: Problem, settings:
     return Checks.joined(parts)
 
 
-def _posterior(
-    fit: TableFit,
-    share: float,
-    field: Precision | None,
-    calibration: Calibration,
-    space: Space,
-    discrepancy: Discrepancy | None,
-) -> Posterior:
+def _posterior(model: Model, calibrations: list[Calibration]) -> Posterior:
+    start, fit, share, field = model[:4]
     core, noise = fit.core, white_noise(fit)
+    space = replace(start.source.problem, priors=[factor.prior for factor in fit.factors]).space
     return Posterior(
         fit.form,
         [Latent(factor.prior, factor.sites) for factor in fit.factors],
@@ -203,12 +243,12 @@ def _posterior(
         noise.mode,
         Latent(noise.profile.prior, noise.profile.sites) if noise.profile else None,
         _relative_noise(fit)[1],
-        calibration,
+        calibrations,
         space,
         field.kriging(field.readings.residuals(fit.entries, fit.moments(), share, False).mean)
         if field
         else None,
-        discrepancy,
+        Discrepancy.of(start.alone, space) if start.alone else None,
     )
 
 

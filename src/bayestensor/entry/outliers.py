@@ -40,10 +40,11 @@ class GrossErrors(NamedTuple):
     limit: float
     """A residual that parts them from the others."""
 
-    def left_out(self, offset: float, scale: float, block: Observed) -> Observed:
-        """From a block whose target is offset + scale × the one that was scored."""
-        scored = replace(block, target=np.where(block.copies > 0, block.target - offset, 0) / scale)
-        return replace(block, copies=np.where(self.score(scored)[0] > self.least, 0, block.copies))
+    def left_out(self, block: Observed) -> Observed:
+        """With the target in its own units again."""
+        assert block.reading is not None
+        copies = np.where(self.score(block)[0] > self.least, 0, block.copies)
+        return replace(block, target=block.reading, copies=copies, excess=None)
 
 
 class _Score(NamedTuple):
@@ -58,15 +59,16 @@ class _Score(NamedTuple):
     def __call__(self, block: Observed) -> tuple[Array, Array]:
         """Also returns the residual."""
         mean, variance, weight, target, scale = self.by_cell.take(block.cell, axis=0).T
-        others = (weight - block.copies).clip(0)
+        copies = block.copies * block.information
+        others = (weight - copies).clip(0)
         others[others < 1e-9 * weight] = 0
         share = variance * others / (variance * others + self.nugget)
-        theirs = target + (target - block.target) * block.copies / np.where(others > 0, others, np.inf)
+        theirs = target + (target - block.target) * copies / np.where(others > 0, others, np.inf)
         residual = np.maximum(np.abs(block.target - mean - share * (theirs - mean)), self.resolution)
-        own = np.where(block.bound & (block.copies > 0), block.copies, 1)
-        return (block.copies > 0) * residual / np.sqrt(
-            (1 - share) * variance + self.nugget / own
-        ) / scale, residual
+        noise = self.nugget / block.own_weight + (0 if block.excess is None else block.excess.variance)
+        score = residual / np.sqrt((1 - share) * variance + noise) / scale
+        # What looks like a gross error may be a coordinate that was filled in wrongly.
+        return ((block.copies > 0) & (block.gaps == 0)) * score, residual
 
 
 def resolution(table: Table) -> float:

@@ -41,7 +41,19 @@ def _table_from_1(content: dict[str, Any]) -> None:
         for mode, factor in enumerate(state["factors"])
         if factor["kernel"] == "matern" and len(factor["shift"]) > 1
     ]
-    state.update(place=None, field=None, discrepancy=None, held_out_rmse={}, format_1_variance=rules)
+    state.update(
+        place=None, field=None, discrepancy=None, format_1_variance=rules, n_incomplete=0, n_censored=0
+    )
+
+    target, calibration = state.pop("target"), state.pop("calibration")
+    name, noise_std = target.pop("name"), target["scale"] * np.sqrt(calibration["noise_variance"])
+    own: dict[str, Any] = {"turn_start": None, "noise_std": float(noise_std), "held_out_rmse": {}}
+    state["targets"] = [{"name": name, "latents": [{"likelihood": "gaussian", **target}], **own}]
+    state.update(calibrations=[calibration], outlier_limit=state["outlier_limit"] / target["scale"])
+    # No rows were kept, so a missing coordinate is averaged over all its column's sites.
+    sizes = [len(column["sites"]) for column in state["columns"]]
+    state["donors"] = np.random.default_rng(0).integers(sizes, size=(1024, len(sizes)), dtype=np.uint32)
+    content["parameters"].setdefault("likelihood", "gaussian")
 
 
 @dataclass(frozen=True, eq=False)

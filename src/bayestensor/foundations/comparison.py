@@ -7,6 +7,9 @@ import numpy as np
 
 from bayestensor.foundations.typing import Array
 
+DECISIVE = math.log(100)
+"""The log of a Bayes factor that Jeffreys calls so."""
+
 
 def paired_sums(losses: Array, rival_losses: Array, weights: Array | None = None) -> Array:
     """What `Gain.of` needs. The sums of several blocks of rows add up."""

@@ -142,7 +142,7 @@ class Categorical:
     """Values without an order, which scatter independently around a shared mean."""
 
 
-Kernel: TypeAlias = Matern | Periodic | Categorical
+Kernel: TypeAlias = Matern | Periodic | Trend | Cycle | Sum | Categorical
 
 
 def terms_of(kernel: Any) -> tuple[Any, ...]:

@@ -3,13 +3,15 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from bayestensor.foundations.typing import Array
 
 N_FOLDS = 8
+GAP_BITS = 60
+"""Further columns share the last bit."""
 
 # A block's work arrays have a row per site, so blocks are cut to hold about this many sites.
 _BLOCK_SITES = 1024
@@ -32,6 +34,10 @@ class Block:
         """(n,) each entry's site."""
         return self.sites[mode][self.index[mode]]
 
+    def targets(self, n_targets: int) -> Array:
+        """(n,) which target each entry is of. Several are the sites of the last mode."""
+        return self.site(-1) if n_targets > 1 else np.zeros(len(self.index[0]), np.intp)
+
     def merged(self, strides: Sequence[int]) -> Self:
         """With site s of each mode renamed s // stride."""
         block = self
@@ -45,6 +51,24 @@ class Block:
         sites[mode], positions = np.unique(names.astype(np.uint32), return_inverse=True)
         index[mode] = positions.astype(np.uint32)[index[mode]]
         return replace(self, sites=sites, index=index)
+
+
+class Excess(NamedTuple):
+    """Of entries that say less than a plain reading: their known variance beyond the common noise."""
+
+    lower: Array
+    upper: Array
+    """The interval in which the latent lies; a point for an exact reading."""
+    of_site: Array
+    """The variance of the Gaussian reading, the entry's target, that stands in for that interval."""
+    of_row: Array
+    """The variance that its target's own noise and its missing coordinates add."""
+    information: Array
+    """Roughly, its precision as a share of what it would be without these."""
+
+    @property
+    def variance(self) -> Array:
+        return self.of_site + self.of_row
 
 
 @dataclass(frozen=True)
@@ -68,6 +92,29 @@ class Observed(Block):
     """And for its weight. With white noise these two are the target and the copies that the fit sees."""
     cell: Array = field(default_factory=partial(np.zeros, 0, np.uint32))
     """Which of the field's cells it lies in, once those are numbered."""
+    marks: Array | None = None
+    """See `marked`."""
+    reading: Array | None = None
+    """In its own units, once the target is the latent."""
+    excess: Excess | None = None
+
+    @property
+    def censored(self) -> Array:
+        return np.zeros(len(self.copies), np.int8) if self.marks is None else (self.marks + 1) % 4 - 1
+
+    @property
+    def gaps(self) -> Array:
+        """A bit for each column in which its coordinate was missing."""
+        return np.zeros(len(self.copies), np.int8) if self.marks is None else self.marks >> 2
+
+    @property
+    def information(self) -> Array | float:
+        return 1.0 if self.excess is None else self.excess.information
+
+    @property
+    def own_weight(self) -> Array:
+        """Of one of its measurements."""
+        return np.where(self.bound & (self.copies > 0), self.copies, 1)
 
     def in_fold(self, fold: int | None) -> Array:
         if fold is None:
@@ -89,19 +136,30 @@ class Observed(Block):
         return replace(self, held_out=fold, working=self.target, weight=self.copies - self.in_fold(fold))
 
 
+def marked(censored: Array, missing: Array) -> Array:
+    """One number for a reading's censoring (−1, 0, +1) and its missing coordinates (n, columns)."""
+    bits = 4 << np.arange(missing.shape[1]).clip(max=GAP_BITS - 1)
+    return np.bitwise_or.reduce(missing * bits, axis=1, initial=0) + censored % 4
+
+
 def observed_blocks(
-    index: Sequence[Array], n_sites: Sequence[int], target: Array, weight: Array
+    index: Sequence[Array], n_sites: Sequence[int], target: Array, weight: Array, marks: Array | None = None
 ) -> list[Observed]:
     """Blocks that depend only on what was read: not on the rows' order, or on weights versus repeats.
 
     Their folds only number the entries of each cell, until `folds.assigned` has seen them.
     """
-    order = np.lexsort([target, *(index[mode] for mode in np.argsort(n_sites, kind="stable"))])
-    index, target = [column[order] for column in index], target[order]
-    new_cell = np.concatenate([[True], np.any([np.diff(column) != 0 for column in index], axis=0)])
-    distinct = np.flatnonzero(new_cell | (np.diff(target, prepend=np.nan) != 0))
+    values = [target] if marks is None else [marks, target]
+    order = np.lexsort([*values, *(index[mode] for mode in np.argsort(n_sites, kind="stable"))])
+    index, values = [column[order] for column in index], [column[order] for column in values]
+    new_cell, new_value = (
+        np.concatenate([[True], np.any([column[1:] != column[:-1] for column in columns], axis=0)])
+        for columns in (index, values)
+    )
+    distinct = np.flatnonzero(new_cell | new_value)
     copies = np.add.reduceat(weight[order], distinct)
-    index, target, new_cell = [column[distinct] for column in index], target[distinct], new_cell[distinct]
+    index, target, new_cell = [column[distinct] for column in index], values[-1][distinct], new_cell[distinct]
+    marks = None if marks is None else values[0][distinct]
 
     starts, cell = np.flatnonzero(new_cell), np.cumsum(new_cell) - 1
     alike = np.maximum.reduceat(copies, starts) == np.minimum.reduceat(copies, starts)
@@ -119,6 +177,7 @@ def observed_blocks(
             held_out=None,
             working=target[rows],
             weight=copies[rows],
+            marks=None if marks is None else marks[rows],
         )
         for rows, block in _cut(index, n_sites)
     ]

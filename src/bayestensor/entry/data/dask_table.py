@@ -13,8 +13,8 @@ from bayestensor.entry.data.blocks import Observed, observed_blocks
 from bayestensor.entry.data.entries import Part, Sums, Table, added
 from bayestensor.foundations.typing import Array
 
-Entries = tuple[list[Array], Array, Array]
-"""Each mode's site, the target and the weight of some rows."""
+Entries = tuple[list[Array], list[Array]]
+"""Of some rows: each mode's site; and the target, the weight and any marks."""
 
 _FAN_IN = 8
 _FEWEST_PARTS = 4
@@ -76,21 +76,22 @@ def _shared(function: Callable[..., Any]) -> Delayed:
 
 
 def _dealt(entries: Entries, n_sites: Sequence[int], n_parts: int) -> list[Entries]:
-    index, target, weight = entries
+    index, values = entries
     # Runs of the longest mode's sites go to the parts in turn: even loads, yet few sites in a block.
     longest = int(np.argmax(n_sites))
     owner = index[longest].astype(np.int64) * (_FAN_IN * n_parts) // n_sites[longest] % n_parts
     order = np.argsort(owner.astype(np.min_scalar_type(n_parts)), kind="stable")
     return [
-        ([column[rows] for column in index], target[rows], weight[rows])
+        ([column[rows] for column in index], [column[rows] for column in values])
         for rows in np.split(order, np.bincount(owner, minlength=n_parts).cumsum()[:-1])
     ]
 
 
 def _gathered(n_sites: Sequence[int], *hands: Entries) -> _Opaque:
-    indices, targets, weights = zip(*hands, strict=True)
-    index, target = [np.concatenate(column) for column in zip(*indices, strict=True)], np.concatenate(targets)
-    return _Opaque(observed_blocks(index, n_sites, target, np.concatenate(weights)) if len(target) else [])
+    index, values = (
+        [np.concatenate(column) for column in zip(*part, strict=True)] for part in zip(*hands, strict=True)
+    )
+    return _Opaque(observed_blocks(index, n_sites, *values) if len(values[0]) else [])
 
 
 def _reduced(part: _Opaque, function: _Opaque, joined: _Opaque) -> _Opaque:

@@ -52,6 +52,8 @@ class Table(ABC):
     strides: Sequence[int] = ()
     """How many sites each of these stands for, if any are merged."""
     held_out: "HeldOut | None" = None
+    has_excess: bool = False
+    """Whether its blocks have an `Excess`."""
 
     @abstractmethod
     def reduced(self, function: Callable[[Observed], Part], combine: Callable[[list[Part]], Part]) -> Part:

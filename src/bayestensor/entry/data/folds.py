@@ -35,6 +35,10 @@ class HeldOut:
     """How many separate measurements each is."""
     box: Array
     """The box that it was held out with, or −1."""
+    lower: Array
+    upper: Array
+    information: Array
+    """As in `Excess`."""
 
     @cached_property
     def block(self) -> Block:
@@ -57,8 +61,8 @@ def holding_out(table: Table, is_ordered: Sequence[bool], n_entries: int, fold: 
         strides = _box_strides(table.n_sites, is_ordered, n_entries)
         key, *columns = table.reduced(partial(_held_out, strides, thinning), _concatenated)
         order = np.lexsort([columns[0], key])
-        target, count, box, *index = (column[order] for column in columns)
-        table.held_out = HeldOut(fold, table.n_sites, index, target, count, box) if len(key) else None
+        values = [column[order] for column in columns]
+        table.held_out = HeldOut(fold, table.n_sites, values[6:], *values[:6]) if len(key) else None
     return table
 
 
@@ -85,10 +89,11 @@ def _assigned(strides: Sequence[int], n_box_folds: int, block: Observed) -> Obse
 def _held_out(strides: Sequence[int], thinning: int, block: Observed) -> Sums:
     key, count = _hashed(block, [1] * len(strides)), block.separate(block.in_fold(block.held_out))
     box = np.where(block.box_fold == block.held_out, (_hashed(block, strides) >> 1).astype(np.int64), -1)
-    rows = (count > 0) & ((key >> 16) % thinning == 0)
-    return tuple(
-        part[rows] for part in (key, block.target, count, box, *map(block.site, range(len(strides))))
-    )
+    # A row whose coordinates were filled in checks the filling more than the fit.
+    rows = (count > 0) & ((key >> 16) % thinning == 0) & (block.gaps == 0)
+    ends = (block.target, block.target) if block.excess is None else block.excess[:2]
+    values = key, block.target, count, box, *ends, np.broadcast_to(block.information, len(key))
+    return tuple(part[rows] for part in (*values, *map(block.site, range(len(strides)))))
 
 
 def _concatenated(parts: list[Sums]) -> Sums:

@@ -1,5 +1,6 @@
 """A table ready to be fitted."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -17,6 +18,10 @@ class Problem:
     """With one component each, or all of them where the user gave their length scales."""
     noise_mode: int | None = None
     graticule: Graticule | None = None
+    periods: Sequence[Sequence[float] | None] = ()
+    """For each mode, the cycles to try, besides a trend; or None to try nothing."""
+    likelihoods: Sequence[str] = ("gaussian",)
+    """The name of each target's, or "auto". Several targets are the sites of the last mode."""
     _by_fold: dict[int | None, Table] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property

@@ -28,7 +28,10 @@ class Resolution:
         self._table, self._priors = table, priors
         self._n_sites = np.array([len(prior.coordinates) for prior in priors])
         self._mergeable = np.array(
-            [isinstance(prior, MaternPrior) and mode != noise_mode for mode, prior in enumerate(priors)]
+            [
+                isinstance(prior, MaternPrior) and mode != noise_mode and not getattr(prior, "cycles", None)
+                for mode, prior in enumerate(priors)
+            ]
         )
 
     def first_strides(self, count: float) -> list[int]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from bayestensor.entry.data.blocks import Observed
 from bayestensor.entry.data.entries import Sums, Table
+from bayestensor.foundations.typing import Array
 
 
 class Units(NamedTuple):
@@ -17,13 +18,17 @@ class Units(NamedTuple):
 
     @classmethod
     def of(cls, table: Table) -> Self:
+        return cls.by_target(table, 1)[0]
+
+    @classmethod
+    def by_target(cls, table: Table, n_targets: int) -> list[Self]:
         """Each pass measures in the units of the one before, so that nothing cancels or overflows."""
-        offset, reach = 0.0, 1.0
+        offset, reach = np.zeros(n_targets), np.ones(n_targets)
         for _ in range(2):
-            count, total, absolute = table.total(partial(_first_powers, offset))[0]
-            offset, reach = offset + total / count, absolute / count or 1.0
+            count, total, absolute = table.total(partial(_first_powers, offset))
+            offset, reach = offset + total / count, np.where(absolute > 0, absolute / count, 1)
         (squares,) = table.total(partial(_squares, offset, reach))
-        return cls(float(offset), float(reach * np.sqrt(squares / count)))
+        return list(map(cls, offset.tolist(), (reach * np.sqrt(squares / count)).tolist()))
 
     @property
     def scale(self) -> float:
@@ -35,10 +40,13 @@ class Units(NamedTuple):
         return replace(block, target=target, working=target)
 
 
-def _first_powers(offset: float, block: Observed) -> Sums:
-    centred = block.target - offset
-    return (np.array([block.copies.sum(), block.copies @ centred, block.copies @ np.abs(centred)]),)
+def _first_powers(offset: Array, block: Observed) -> Sums:
+    at = block.targets(len(offset))
+    centred = block.target - offset[at]
+    return tuple(np.bincount(at, block.copies * term, len(offset)) for term in (1, centred, np.abs(centred)))
 
 
-def _squares(offset: float, reach: float, block: Observed) -> Sums:
-    return (block.copies @ Units(offset, reach).standardised(block).target ** 2,)
+def _squares(offset: Array, reach: Array, block: Observed) -> Sums:
+    at = block.targets(len(offset))
+    scaled = np.where(block.copies > 0, block.target - offset[at], 0) / reach[at]
+    return (np.bincount(at, block.copies * scaled**2, len(offset)),)

@@ -38,6 +38,8 @@ class Residuals(NamedTuple):
     """The weighted mean of a cell's residuals."""
     variance: Array
     """The tensor's posterior variance there."""
+    excess: Array
+    """The known variance of `mean`, beyond nugget / weight."""
     scatter: float
     """The weighted squares of the residuals around their cells' means."""
     freedom: float
@@ -136,7 +138,7 @@ def learned(family: Family, parameters: Array, residuals: Residuals) -> Array:
         neighbours = around.nearest(around.scaled[:, rows].copy(), FOR_FITTING, rows)
         # Only these cells are read, which keeps the steps' cost from growing with the table.
         used, renumbered = np.unique(np.column_stack([neighbours, rows]), return_inverse=True)
-        sample = Residuals._make([*(part[used] for part in residuals[:4]), *residuals[4:]])
+        sample = Residuals._make([*(part[used] for part in residuals[:5]), *residuals[5:]])
         local = np.where(neighbours < 0, -1, renumbered[:, :-1]).astype(np.int32)
         arguments = (family, sample, renumbered[:, -1].copy(), local, len(rows) / n_cells)
         first = current = _scored(parameters, *arguments)
@@ -173,10 +175,10 @@ def _scored(
     parameters: Array, family: Family, sample: Residuals, rows: Array, neighbours: Array, share: float
 ) -> _Score:
     covariance = family.covariance(parameters)
-    scaled, noise = covariance.scaled(sample.points), covariance.nugget / sample.weight
+    scaled, noise = covariance.scaled(sample.points), covariance.nugget / sample.weight + sample.excess
 
     def half(part: slice) -> tuple[Array, Array, Array]:
-        data = (*covariance.kernels, family.products, sample.mean, sample.variance)
+        data = (*covariance.kernels, family.products, sample.mean, sample.variance, sample.excess)
         densities, gradients, information = loops.score(scaled, noise, rows[part], neighbours[part], *data)
         return densities.sum(), gradients.sum(axis=0), information
 

@@ -167,18 +167,21 @@ def score(
     products: Array,
     mean: Array,
     spread: Array,
+    fixed: Array,
 ) -> tuple[Array, Array, Array]:
     """For the points in `rows`, whose values have this `mean` and variance `spread`: each one's expected log
     density given its neighbours (q,), its gradient (q, P), and the Fisher information (P, P) of them all.
 
     Each kernel has a parameter for its log variance, and one for each of the `products` (·, 2): a pair of
-    dimensions whose product of differences is added to ρ². The last parameter is the log of the noise.
+    dimensions whose product of differences is added to ρ². The last parameter is the log of the noise,
+    but for its `fixed` part.
     """
     (n_targets, m), n_kernels, each = neighbours.shape, len(variance), 1 + len(products)
     n_pairs, n_parameters, targets = (m + 1) * (m + 2) // 2, n_kernels * each + 1, points[:, rows]
     at, own = np.zeros((n_kernels, points.shape[2], m + 1, LANES)), np.zeros((m + 1, LANES))
     distances, lower = np.empty((n_kernels, n_pairs, LANES)), np.empty((n_pairs, LANES))
     last, white, pull = np.empty((m + 1, LANES)), np.empty((m + 1, LANES)), np.empty((m + 1, LANES))
+    free = np.empty((m + 1, LANES))
     changes, rest = np.empty((n_parameters, m + 1, LANES)), np.empty(LANES)
     densities, gradient = np.empty(n_targets), np.empty((n_targets, n_parameters))
     information = np.zeros((n_parameters, n_parameters))
@@ -191,6 +194,7 @@ def score(
             for i in range(m + 1):
                 j = rows[row] if i == m else max(neighbours[row, i], 0)
                 white[i, lane], pull[i, lane] = mean[j], spread[j]
+                free[i, lane] = noise[j] - fixed[j]
         _factorise(at, own, variance, smooth, caps, distances, lower)
         _last_row(lower, last)
         last[:, used:] = 0
@@ -203,7 +207,7 @@ def score(
             )
         for i in range(m + 1):
             for lane in range(LANES):
-                changes[-1, i, lane] = own[i, lane] * last[i, lane] if own[i, lane] < _ABSENT else 0.0
+                changes[-1, i, lane] = free[i, lane] * last[i, lane] if own[i, lane] < _ABSENT else 0.0
                 pull[i, lane] *= last[i, lane]
         for p in range(n_parameters):
             _solve(lower, changes[p], rest)

@@ -38,6 +38,9 @@ class Precision:
         """The same covariance, for the readings that a fit of this table sees."""
         if table.held_out is self.readings.held_out and profile is self.readings.profile:
             return self
+        return self.reread(table, profile)
+
+    def reread(self, table: Table, profile: Profile | None) -> Self:
         return replace(self, readings=Readings.of(table, self.readings.cells, profile))
 
     @property
@@ -52,7 +55,9 @@ class Precision:
     @cached_property
     def noise(self) -> Array:
         """The variance of each cell's mean around the field."""
-        return self.covariance.nugget / self.readings.weight
+        return (
+            self.covariance.nugget * self.readings.nugget_share / self.readings.weight + self.readings.excess
+        )
 
     @cached_property
     def neighbourhood(self) -> Neighbourhood:

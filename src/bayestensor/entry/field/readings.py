@@ -34,20 +34,22 @@ class Readings:
     """The number of separate measurements."""
     copies: float
     """The sum of the weights that the user gave."""
+    nugget_share: Array
+    excess: Array
+    """The variance of `target` around the field is nugget × `nugget_share` / `weight` + `excess`."""
 
     @classmethod
     def of(cls, table: Table, cells: Cells, profile: Profile | None = None) -> Self:
-        weight, target, count, copies = table.total(partial(_reading_sums, profile), CELLS)[0].T
-        seen = np.flatnonzero(weight > 0)
+        sums = table.total(partial(_reading_sums, profile), CELLS)[0]
+        seen = np.flatnonzero(sums[:, 0] > 0)
+        weight, target, count, copies, *more = sums[seen].T
+        share, excess = (
+            (more[0] / weight, more[1] / weight**2)
+            if more
+            else np.broadcast_to([[1.0], [0.0]], (2, len(seen)))
+        )
         return cls(
-            cells,
-            table.held_out,
-            profile,
-            seen,
-            weight[seen],
-            target[seen] / weight[seen],
-            count[seen],
-            copies.sum(),
+            cells, table.held_out, profile, seen, weight, target / weight, count, copies.sum(), share, excess
         )
 
     @cached_property
@@ -57,7 +59,7 @@ class Readings:
     @property
     def typical_weight(self) -> float:
         """Of one measurement."""
-        return float(self.weight.sum() / self.count.sum())
+        return float((self.weight / self.nugget_share).sum() / self.count.sum())
 
     def residuals(
         self, table: Table, moments: Moments | None, share: float = 1.0, with_variance: bool = True
@@ -67,8 +69,10 @@ class Readings:
             self.seen
         ]
         mean, square, variance = sums.T / self.weight
-        scatter = max(self.weight @ (square - mean**2), 0.0)
-        return Residuals(self.points, self.weight, mean, variance, scatter, self.count.sum() - len(mean))
+        scatter = max((self.weight * self.nugget_share) @ (square - mean**2), 0.0)
+        freedom = self.nugget_share @ (self.count - 1)
+        weight = self.weight / self.nugget_share
+        return Residuals(self.points, weight, mean, variance, self.excess, scatter, freedom)
 
     def everywhere(self, values: Array) -> Array:
         """With zeros for the other cells."""
@@ -78,12 +82,19 @@ class Readings:
 
 
 def weights(profile: Profile | None, block: Observed) -> Array:
-    return block.seen if profile is None else block.seen * block.at_entries(profile[1], profile[0])
+    seen = block.seen if block.excess is None else block.seen * block.information
+    return seen if profile is None else seen * block.at_entries(profile[1], profile[0])
 
 
 def _reading_sums(profile: Profile | None, block: Observed) -> Sums:
     weight, seen = weights(profile, block), block.seen
-    return (np.column_stack([weight, weight * block.target, block.separate(seen), seen]),)
+    sums = [weight, weight * block.target, block.separate(seen), seen]
+    if block.excess is not None:
+        sums += [
+            weight * block.information,
+            weight**2 * block.excess.variance / np.where(seen > 0, sums[2], 1),
+        ]
+    return (np.column_stack(sums),)
 
 
 def _residual_sums(

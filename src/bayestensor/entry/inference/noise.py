@@ -12,6 +12,7 @@ from bayestensor.entry.data.entries import Sums, Table
 from bayestensor.entry.inference.factor import Factor, start
 from bayestensor.entry.inference.moments import Moments
 from bayestensor.entry.priors import Prior
+from bayestensor.entry.priors.structural import StructuralPrior
 from bayestensor.foundations.smoother import Sites
 from bayestensor.foundations.typing import Array
 
@@ -50,26 +51,70 @@ class Noise:
         bound -= special.gammaln(_PRIOR_SHAPE) - _PRIOR_SHAPE * np.log(prior_rate)
         return replace(self, precision=float(shape / rate), bound=float(bound))
 
-    def on(self, table: Table, moments: Moments) -> tuple[Self, Table]:
-        return replace(self, count=table.n_seen()), table
+    def on(self, table: Table, moments: Moments | None) -> tuple[Self, Table]:
+        return replace(self, count=table.n_seen()), self._weighed(table)
 
     def after_sweep(self, entries: Any, moments: Moments, squares: float) -> tuple[Self, Any]:
+        if isinstance(entries, Table) and entries.has_excess:
+            return self._after_sweep_with_excess(entries, moments)
         if self.mode is None or self.profile is None:
             return self.updated(squares), entries
         counts, by_site = entries.total(partial(_squares_by_site, moments, self.mode), self.mode)[0].T
+        return self._with_profile(counts, by_site), entries
+
+    def _with_profile(self, counts: Array, by_site: Array) -> Self:
+        assert self.profile is not None
+        squares = float(by_site @ _mean_exponential(self.profile))
         profile = _updated_profile(self.profile, counts, self.updated(squares).precision * by_site)
-        noise = self.updated(by_site @ _mean_exponential(profile))
+        noise = self.updated(float(by_site @ _mean_exponential(profile)))
         bound = noise.bound + 0.5 * counts @ profile.mean[:, 0] - profile.divergence
-        return replace(noise, bound=float(bound), profile=profile), entries
+        return replace(noise, bound=float(bound), profile=profile)
+
+    def _after_sweep_with_excess(self, table: Table, moments: Moments) -> tuple[Self, Table]:
+        """An entry speaks of the noise by its share of information, which takes the place of its count."""
+        counts, squares, bounds = table.total(partial(_excess_sums, moments), self.mode)[0].T
+        noise = replace(self, count=counts.sum())
+        noise = noise.updated(squares.sum()) if self.profile is None else noise._with_profile(counts, squares)
+        bound = bounds.sum() - (0 if self.profile is None else self.profile.divergence)
+        noise = replace(noise, count=self.count, bound=float(bound))
+        return noise, noise._weighed(table)
+
+    def _weighed(self, table: Table) -> Table:
+        if not table.has_excess:
+            return table
+        return table.changed(partial(_weighed, self.precision, self.mode, self.relative_precision))
 
     def varying(self, mode: int, prior: Prior) -> Self:
         """With a log precision along the mode that starts near zero."""
-        prior = prior.of_components(np.zeros(1, int))
+        prior = (prior.matern if isinstance(prior, StructuralPrior) else prior).of_components(
+            np.zeros(1, int)
+        )
         prior = replace(
             prior, variance=np.array([0.25]), lengthscale=prior.lengthscale / 10, learns_lengthscale=True
         ).moved(np.zeros((len(prior.hyperparameters), 1)))
         zeros = np.zeros((len(prior.coordinates), 1))
         return replace(self, mode=mode, profile=start(prior, zeros, zeros).updated(Sites(zeros + 1, zeros)))
+
+
+def _weighed(precision: float, mode: int | None, relative: Array | None, block: Observed) -> Observed:
+    assert block.excess is not None
+    own = (
+        precision
+        * block.own_weight
+        * (1 if mode is None or relative is None else block.at_entries(relative, mode))
+    )
+    return replace(block, weight=block.seen / (1 + own * block.excess.variance))
+
+
+def _excess_sums(moments: Moments, block: Observed) -> Sums:
+    (mean, variance), seen = moments.signal(block), block.seen
+    information = np.divide(block.weight, seen, out=np.ones(len(seen)), where=seen > 0)
+    squares = block.weight * ((block.working - mean) ** 2 + variance)
+    precision = moments.noise_precision * moments.precisions(block)
+    bounds = 0.5 * (seen * np.log(precision * information / (2 * np.pi)) - precision * squares)
+    terms = [block.weight, information * squares, bounds]
+    at = np.zeros(len(seen), int) if moments.noise_mode is None else block.index[moments.noise_mode]
+    return (np.stack([np.bincount(at, term) for term in terms], axis=1),)
 
 
 def _squares_by_site(moments: Moments, mode: int, block: Observed) -> Sums:

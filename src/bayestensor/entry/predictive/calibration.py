@@ -49,7 +49,7 @@ class _Groups(NamedTuple):
 
 
 def _binned(rows: Checks, noise_variance: float) -> Array:
-    weight, target, mean, signal, noise = rows[2:]
+    weight, target, mean, signal, noise = rows[2:7]
     # In units of each row's own noise, a group's ratios stay those of its rows.
     squares, signal = (target - mean) ** 2 / noise, signal / noise
     places = (

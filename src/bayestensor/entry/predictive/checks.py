@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import linalg
 
 from bayestensor.entry.data.blocks import N_FOLDS, block_of, scrambled
 from bayestensor.entry.field.neighbours import FOR_PREDICTING
@@ -32,21 +33,30 @@ class Checks(NamedTuple):
     """Of the signal."""
     noise: Array
     """The noise variance, as a multiple of the overall one."""
+    lower: Array
+    upper: Array
+    """The interval that the reading leaves for the target."""
+    last_site: Array
+    """Which target it is of, if there are several."""
 
     @classmethod
     def joined(cls, parts: list[Self]) -> Self:
-        return cls(*map(np.concatenate, zip(*parts, strict=True))) if parts else cls(*np.zeros((7, 0)))
+        return (
+            cls(*map(np.concatenate, zip(*parts, strict=True)))
+            if parts
+            else cls(*np.zeros((len(cls._fields), 0)))
+        )
 
     def where(self, rows: Array) -> Self:
         return type(self)(*(part[rows] for part in self))
 
-    def errors(self) -> dict[str, float]:
-        """The root mean square error of each kind that has any."""
-        kinds = {name: self.where(self.kind == kind) for kind, name in enumerate(KINDS)}
+    def errors(self, errors: Array) -> dict[str, float]:
+        """The root mean square of these, for each kind that has any that are not NaN."""
+        kinds = {name: (self.kind == kind) & ~np.isnan(errors) for kind, name in enumerate(KINDS)}
         return {
-            name: float(np.sqrt(np.average((rows.target - rows.mean) ** 2, weights=rows.weight)))
+            name: float(linalg.norm(np.sqrt(self.weight[rows] / self.weight[rows].sum()) * errors[rows]))
             for name, rows in kinds.items()
-            if len(rows.weight)
+            if rows.any()
         }
 
 
@@ -73,7 +83,8 @@ def checked(
             points = field.readings.cells.space.at_sites(index)
             given = field.neighbourhood.conditionals(points, field.noise, FOR_PREDICTING, None, *groups)
             mean, variance = mean + given.mean(residuals), variance + given.variance
-        return rows.count[chosen], rows.target[chosen], mean, variance, noise[chosen]
+        rest = (part[chosen] for part in (noise, rows.lower, rows.upper, rows.index[-1]))
+        return rows.count[chosen], rows.target[chosen], mean, variance, *rest
 
     parts = [Checks((rows.box >= 0).astype(int), rows.box, *predicted(moments, np.arange(len(rows.box))))]
     for mode, factor in enumerate(fit.factors):

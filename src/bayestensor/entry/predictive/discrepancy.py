@@ -14,6 +14,7 @@ import numpy as np
 from bayestensor.entry.field.covariance import Covariance
 from bayestensor.entry.field.neighbours import Neighbourhood
 from bayestensor.entry.field.precision import Precision
+from bayestensor.entry.field.space import Space
 from bayestensor.foundations.typing import Array
 
 MOST_POINTS = 2**13
@@ -33,8 +34,8 @@ class Discrepancy:
     """The variance that cells have, given the others."""
 
     @classmethod
-    def of(cls, alone: Precision) -> Self:
-        space, points = alone.readings.cells.space, alone.readings.points[:MOST_POINTS]
+    def of(cls, alone: Precision, space: Space) -> Self:
+        points = alone.readings.points[:MOST_POINTS]
         # A new category or a trend has a variance of its own.
         metric = alone.covariance.metric * [not space.priors[mode].extrapolates for mode in space.modes]
         unchecked = cls(replace(alone.covariance, metric=metric, nugget=alone.noise_variance), points, 0.0)

@@ -7,11 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
+from bayestensor.foundations.mixtures import Mixture
 from bayestensor.foundations.typing import Array
-
-_QUANTILE_ITERATIONS = 30
 
 
 class Prediction(NamedTuple):
@@ -53,26 +51,10 @@ class Calibration:
         noise = multiplier * self.noise_variance * relative_noise
         return Prediction(mean, multiplier * checked + (signal - checked), noise, signal - checked)
 
-    def log_density(self, prediction: Prediction, target: Array) -> Array:
-        densities = log_gaussian((target - prediction.mean)[:, None] ** 2, self._variances(prediction))
-        return special.logsumexp(densities, axis=1, b=self.tail_weights)
-
-    def half_width(self, prediction: Prediction, level: float) -> Array:
-        """Of the central interval. The tail's mass is convex in it, so Newton's steps never overshoot."""
-        stds, tail = np.sqrt(self._variances(prediction)), (1 - level) / 2
-        width = (stds * -special.ndtri(np.minimum(tail / self.tail_weights, 0.5))).max(axis=1)
-        for _ in range(_QUANTILE_ITERATIONS):
-            scores = width[:, None] / stds
-            density = np.exp(-0.5 * scores**2) / stds @ self.tail_weights / np.sqrt(2 * np.pi)
-            step = (special.ndtr(-scores) @ self.tail_weights - tail) / density
-            width += step
-            if (step <= 1e-6 * width).all():
-                break
-        return width
-
-    def _variances(self, prediction: Prediction) -> Array:
-        _, signal, noise, unchecked = prediction
-        return np.outer(noise + signal - unchecked, self.tail_scales) + unchecked[:, None]
+    def mixture(self, prediction: Prediction) -> Mixture:
+        mean, signal, noise, unchecked = prediction
+        variances = np.outer(self.tail_scales, noise + signal - unchecked) + unchecked
+        return Mixture(mean, np.sqrt(variances), self.tail_weights)
 
 
 def widened(variance: Array, widening: float | Array, checked: float | Array, far: float = 1.0) -> Array:

@@ -16,6 +16,7 @@ from bayestensor.entry.inference.moments import Moments
 from bayestensor.entry.predictive.discrepancy import Discrepancy
 from bayestensor.entry.predictive.distribution import Calibration, Prediction, widened
 from bayestensor.entry.priors import ChainPrior, Prior
+from bayestensor.entry.priors.structural import StructuralPrior
 from bayestensor.foundations import packed
 from bayestensor.foundations.smoother import BOOKMARK_SITES, Bookmarks, Sites
 from bayestensor.foundations.threads import in_threads
@@ -30,9 +31,8 @@ class Latent:
     sites: Sites
 
     def moments_at(self, coordinates: Array) -> tuple[Array, Array]:
-        if isinstance(self.prior, ChainPrior) and 2 * BOOKMARK_SITES * len(coordinates) < len(
-            self.sites.shift
-        ):
+        are_few = 2 * BOOKMARK_SITES * len(coordinates) < len(self.sites.shift)
+        if are_few and isinstance(self.prior, ChainPrior) and not isinstance(self.prior, StructuralPrior):
             return self.prior.bookmarked_moments_at(self.sites, self._bookmarks, coordinates)
         return self.prior.moments_at(self.sites, coordinates)
 
@@ -64,7 +64,8 @@ class Posterior:
     """How the noise varies along `noise_mode`."""
     mean_relative_noise: float
     """The mean of `relative_noise` over the readings, or 1."""
-    calibration: Calibration
+    calibrations: list[Calibration]
+    """For each target. Several are the sites of the last mode."""
     space: Space
     field: Kriging | None
     discrepancy: Discrepancy | None
@@ -91,7 +92,7 @@ class Posterior:
         """The mean and the standard deviation of each latent function, (len(coordinates), R)."""
         mean, second = self.latents[mode].moments_at(coordinates)
         variance = np.maximum(packed.diagonal(second) - mean**2, 0)
-        widening = self.calibration.widening
+        widening = max(calibration.widening for calibration in self.calibrations)
         return mean, np.sqrt(widened(variance, widening, self.latents[mode].prior.variance / widening))
 
     def sample(self, queries: list[Query], n_draws: int, rng: np.random.Generator) -> Array:
@@ -129,7 +130,12 @@ class Posterior:
             noise = (relative_noise(*self.log_precision.moments_at(coordinates)) / self.mean_relative_noise)[
                 index
             ]
-        prediction = self.calibration.prediction(mean, variance, noise)
+        several, parts = len(self.calibrations) > 1, np.empty((len(Prediction._fields), len(mean)))
+        for k, target in enumerate(queries[-1].coordinates if several else [0]):
+            rows = queries[-1].at == k if several else slice(None)
+            own = (np.broadcast_to(part, len(mean))[rows] for part in (mean, variance, noise))
+            parts[:, rows] = self.calibrations[int(target)].prediction(*own)
+        prediction = Prediction(*parts)
         if self.discrepancy is not None:
             # The larger of the two, but smoothly.
             least = self.discrepancy.variance(self._points(queries))
@@ -154,7 +160,7 @@ class Posterior:
             self._core_second,
             self.intercept,
             self.intercept_variance,
-            1 / self.calibration.noise_variance,
+            1 / self.calibrations[0].noise_variance,
         )
         sizes = [len(query.coordinates) for query in queries]
         return moments, query_blocks([query.at for query in queries], sizes)

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from bayestensor.foundations.typing import Array
 # A shrinking term leaves a component once it has fewer degrees of freedom there. That saves its states.
 _SPENT = 0.25
 _STEP_TO_ZERO = -100.0
+# In spans. A trend goes on to here, and no further, so that its variance stays within what a filter can undo.
+_FARTHEST = 1e4
 _BAND_EDGES = np.concatenate([[0], np.geomspace(1, 2**14, 15)])
 
 
@@ -110,10 +112,15 @@ class StructuralPrior(MaternPrior):
     """So many components may have a term. Its states cost time, and one component serves all who share it."""
     has_matern: bool = True
 
+    extrapolates = True
+
     @classmethod
     def of(cls, matern: MaternPrior, terms: Sequence[Term], most_carriers: float = np.inf) -> Self:
-        own = {field.name: getattr(matern, field.name) for field in fields(MaternPrior)}
-        return cls(**own, terms=tuple(terms), most_carriers=most_carriers)
+        return cls(**_matern_fields(matern), terms=tuple(terms), most_carriers=most_carriers)
+
+    @property
+    def matern(self) -> MaternPrior:
+        return MaternPrior(**_matern_fields(self))
 
     @property
     def hyperparameters(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -136,13 +143,15 @@ class StructuralPrior(MaternPrior):
         return Smoothed(mean, second, log_normaliser, gradient, freedom.sum(axis=0), list(freedom))
 
     def moments_at(self, sites: Sites, coordinates: Array) -> tuple[Array, Array]:
-        merged, padded, wanted = with_empty_sites(self.coordinates, sites, coordinates)
+        near, at = np.unique(coordinates.clip(-_FARTHEST, _FARTHEST), return_inverse=True)
+        merged, padded, wanted = with_empty_sites(self.coordinates, sites, near)
         smoothed = smoother.smooth(self._batches(), self._times(merged), padded)
-        return smoothed.mean[wanted], smoothed.second[wanted]
+        return smoothed.mean[wanted[at]], smoothed.second[wanted[at]]
 
     def sample_at(self, sites: Sites, coordinates: Array, n_draws: int, rng: np.random.Generator) -> Array:
-        merged, padded, wanted = with_empty_sites(self.coordinates, sites, coordinates)
-        return smoother.sample(self._batches(), self._times(merged), padded, wanted, n_draws, rng)
+        near, at = np.unique(coordinates.clip(-_FARTHEST, _FARTHEST), return_inverse=True)
+        merged, padded, wanted = with_empty_sites(self.coordinates, sites, near)
+        return smoother.sample(self._batches(), self._times(merged), padded, wanted, n_draws, rng)[:, at]
 
     def moved(self, log_change: Array) -> Self:
         changes = log_change[2:].reshape(-1, 2, len(self.variance))
@@ -180,3 +189,7 @@ class StructuralPrior(MaternPrior):
             Stationary(own, self.variance[own], self.lengthscale[own], 0.0, 0.0, self.nu),
             *(term.processes() for term in self.terms),
         ]
+
+
+def _matern_fields(prior: MaternPrior) -> dict[str, Any]:
+    return {field.name: getattr(prior, field.name) for field in fields(MaternPrior)}

@@ -33,7 +33,7 @@ def held_out_gain(fit: TableFit, rival: TableFit) -> Gain:
 
 
 def gain_on(rows: HeldOut, means: Array, rival_means: Array) -> Gain:
-    losses, sums = np.abs(rows.target - [means, rival_means]) ** _POWER, np.zeros(4)
+    losses, sums = rows.information * np.abs(rows.target - [means, rival_means]) ** _POWER, np.zeros(4)
     # Errors in boxes are larger, so each kind has its own scale. They go together, so a box is one check.
     for is_boxed in (False, True):
         kind = (rows.box >= 0) == is_boxed

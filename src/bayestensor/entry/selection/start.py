@@ -30,7 +30,7 @@ def warm_fit(
 
     def warm(ranks: tuple[int, ...]) -> TableFit:
         table, priors = resolution.at(resolution.first_strides(count))
-        noise = Noise(table.n_seen(), _FIRST_NOISE_PRECISION)
+        noise, table = Noise(0, _FIRST_NOISE_PRECISION).on(table, None)
         priors = [prior.of_components(np.zeros(1, int)) for prior in priors]
         fit = growth.started(replace(form, ranks=ranks), priors, noise, table, settings.rng)
         search.warm_up(fit, resolution, settings)

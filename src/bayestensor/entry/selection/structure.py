@@ -12,10 +12,9 @@ from bayestensor.entry.data.blocks import Observed
 from bayestensor.entry.data.entries import Sums, Table
 from bayestensor.entry.priors import MaternPrior, Prior
 from bayestensor.entry.priors.structural import CycleTerm, StructuralPrior, Term, TrendTerm, harmonic_shares
+from bayestensor.foundations.comparison import DECISIVE
 from bayestensor.foundations.typing import Array
 
-# The log of a Bayes factor of 100, which Jeffreys calls decisive.
-_DECISIVE = 4.6
 _MOST_HARMONICS = 8
 # A trend, and the two phases of a cycle.
 _MOST_CARRIERS = 3
@@ -74,7 +73,7 @@ def _clear_terms(coordinates: Array, series: Series, periods: Sequence[float]) -
         return []
     # A cycle must be seen to repeat.
     periods = [period for period in periods if 1.9 * period <= np.ptp(series.times)]
-    harmonics, adjusted = _harmonics(series, periods, _DECISIVE)
+    harmonics, adjusted = _harmonics(series, periods, DECISIVE)
     terms: list[Term] = [TrendTerm.started(coordinates)] if _has_trend(adjusted.coarse()) else []
     return terms + [
         CycleTerm.started(coordinates, *cycle) for cycle in zip(periods, harmonics, strict=True) if cycle[1]
@@ -82,12 +81,12 @@ def _clear_terms(coordinates: Array, series: Series, periods: Sequence[float]) -
 
 
 def _has_trend(series: Series) -> bool:
-    """Against any stationary process of its kind, or their limit, the random walk."""
+    """At odds of ten to one, against any Matérn-1/2 process or their limit, the random walk."""
     if not np.ptp(series.values):
         return False
     line, variances = _line(series)
     sloped = _best_errors(series, line, variances)[1]
-    return sloped - _best_errors(series, line[:, :1], variances[:1])[1] > _DECISIVE
+    return sloped - _best_errors(series, line[:, :1], variances[:1])[1] > DECISIVE / 2
 
 
 def _harmonics(series: Series, periods: Sequence[float], needed: float) -> tuple[list[int], Series]:
@@ -205,7 +204,8 @@ def _main_effects(table: Table, priors: list[Prior], modes: list[int]) -> list[S
 
 def _residual_sums(effects: list[Array], mode: int, block: Observed) -> Sums:
     others = sum(block.at_entries(effect, k) for k, effect in enumerate(effects) if k != mode)
-    terms = (block.weight, block.weight * (block.target - others))
+    weight = block.copies * block.information
+    terms = (weight, weight * (block.target - others))
     return (
         np.column_stack([np.bincount(block.index[mode], term, len(block.sites[mode])) for term in terms]),
     )

@@ -3,8 +3,9 @@
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from math import prod
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,10 +16,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayestensor.entry import fit as engine
 from bayestensor.entry.data.problem import Problem
-from bayestensor.entry.forms import Form, TensorTrain
+from bayestensor.entry.forms import Form, TensorTrain, Tucker
 from bayestensor.entry.inference.ascent import Settings
-from bayestensor.entry.predictive.distribution import Prediction
-from bayestensor.entry.predictive.posterior import Query
 from bayestensor.entry.priors import Prior
 from bayestensor.estimators.arrays.checks import check_count, check_limits
 from bayestensor.estimators.arrays.warnings import RankWarning
@@ -27,11 +26,14 @@ from bayestensor.estimators.progress import progress_line
 from bayestensor.estimators.tables import frames as tables
 from bayestensor.estimators.tables import inputs as table_inputs
 from bayestensor.estimators.tables import state as functional_state
+from bayestensor.estimators.tables.aggregates import aggregated
+from bayestensor.estimators.tables.distribution import Distribution
 from bayestensor.estimators.tables.fields import field_summary
 from bayestensor.estimators.tables.layout import Layout
 from bayestensor.estimators.tables.places import Place
-from bayestensor.estimators.tables.state import Fitted, Target
-from bayestensor.foundations.memory import require_memory
+from bayestensor.estimators.tables.predictor import Predictor, Question
+from bayestensor.estimators.tables.state import Fitted
+from bayestensor.estimators.tables.training import Request
 from bayestensor.foundations.threads import borrowed_threads
 from bayestensor.foundations.typing import Array, Seed
 
@@ -47,7 +49,8 @@ class FunctionalModel(RegressorMixin, Model):
         *,
         kernels: Any = "auto",
         field: bool | str = "auto",
-        noise_by: Hashable = None,
+        likelihood: Any = "auto",
+        noise_by: Hashable = "auto",
         keep_outliers: bool = False,
         max_rank: int | None = None,
         tol: float = 2e-3,
@@ -58,6 +61,7 @@ class FunctionalModel(RegressorMixin, Model):
         self.ranks = ranks
         self.kernels = kernels
         self.field = field
+        self.likelihood = likelihood
         self.noise_by = noise_by
         self.keep_outliers = keep_outliers
         self.max_rank = max_rank
@@ -66,7 +70,7 @@ class FunctionalModel(RegressorMixin, Model):
         self.random_state = random_state
         self.progress = progress
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, censored: Any = None) -> Self:
         """Fit readings `y` at the coordinates `X`.
 
         Parameters
@@ -74,51 +78,66 @@ class FunctionalModel(RegressorMixin, Model):
         X : DataFrame, 2-D array, DataArray, Dask DataFrame, or the path of Parquet files
             One column for each mode. Numbers and datetimes are continuous; strings, booleans and categoricals
             are discrete. A DataArray comes alone: its dimensions are the modes and its cells the readings.
+            A missing coordinate (NaN) is averaged over.
         y : 1-D array, or the name of a column of `X`
+            Or several targets: a table, or a list of names. NaN marks one that was not measured.
         sample_weight : 1-D array, or the name of a column of `X`, optional
             A weight of 2 counts a row twice.
+        censored : like `y`, optional
+            True where the value lies below `y`, a detection limit; or −1, 0, +1 for below, at and above.
         """
         check_limits(self.tol, self.max_iter, self.max_rank)
         if not (
             isinstance(self.field, bool | np.bool_) or (isinstance(self.field, str) and self.field == "auto")
         ):
             raise ValueError(f"field must be 'auto', True or False, not {self.field!r}.")
-        columns, name, table, n_rows = table_inputs.training_set(X, y, sample_weight, self.kernels)
-        form = self._checked_form([column.name for column in columns])
+        request = Request(self.kernels, self.likelihood)
+        plan, table = table_inputs.training_set(X, y, sample_weight, censored, request)
+        names = [column.name for column in plan.columns]
+        form = self._checked_form(names)
+        apart = [*self._apart(form), 0]
+        if plan.n_latents > 1:
+            form = _with_target_mode(form, plan.n_latents)
+        finds_noise = isinstance(self.noise_by, str) and self.noise_by == "auto" and "auto" not in names
         options = engine.Options(
             isinstance(self.ranks, str),
             self._chooses_order(),
             None if isinstance(self.field, str) else bool(self.field),
             self.keep_outliers,
+            finds_noise,
         )
         with progress_line(self.progress, type(self).__name__) as report, borrowed_threads():
-            layout, table = Layout.of(columns, table, self.kernels, self._apart(form))
+            layout, table = Layout.of(plan.stacked_columns, table, self.kernels, apart, plan.n_latents > 1)
             form, priors = layout.by_mode(form), layout.priors(self.kernels)
             _check_sizes(form, priors, layout)
-            noise_mode = None if self.noise_by is None else layout.mode_named(self.noise_by, "noise_by")
+            noise_mode = (
+                None if self.noise_by is None or finds_noise else layout.mode_named(self.noise_by, "noise_by")
+            )
             rng = np.random.default_rng(0 if self.random_state is None else self.random_state)
             settings = Settings(self.tol, self.max_iter, self.max_rank, rng, report)
-            problems = [Problem(table, priors, noise_mode, layout.graticule)]
-            del table  # The engine frees the target in its own units once it has standardised it.
-            result = engine.fitted(problems.pop(), form, options, settings)
+            periods = layout.periods(self.kernels)
+            problem = Problem(table, priors, noise_mode, layout.graticule, periods, plan.latent_likelihoods)
+            result = engine.fitted(problem, form, options, settings)
         fitted = Fitted(
             layout,
-            Target(name if isinstance(name, str) else None, result.units.offset, result.units.scale),
+            plan.targets(result.targets),
+            plan.kept_donors,
             result.posterior,
             result.components,
             result.history,
             result.converged,
-            n_rows,
+            dict(zip(functional_state.COUNTS, map(int, plan.counts[:3]), strict=True)),
             result.n_outliers,
             result.outlier_limit,
-            result.held_out_errors,
         )
         self._restore(functional_state.encoded(fitted))
         self._warn(result.limited, result.flat)
         return self
 
     def predict(self, X: Any, return_std: bool = False, *, include_noise: bool = True) -> Any:
-        """The posterior mean at any coordinates, seen or not, and on request its standard deviation.
+        """The mean of a new measurement at any coordinates, and on request its standard deviation.
+
+        With several targets, this and the other answers have a column for each.
 
         Parameters
         ----------
@@ -129,20 +148,11 @@ class FunctionalModel(RegressorMixin, Model):
             Whether the standard deviation is that of a new measurement, or of the signal alone.
         """
 
-        def mean(frame: pd.DataFrame) -> list[Array]:
-            with borrowed_threads():
-                return [self._in_own_units(self._fitted.posterior.mean(self._queries(frame)))]
+        def moments(new: Distribution) -> list[Array]:
+            return list(new.moments(include_noise)) if return_std else [new.mean]
 
-        def mean_and_std(frame: pd.DataFrame) -> list[Array]:
-            mean, signal, noise, _ = self._prediction(frame)
-            return [
-                self._in_own_units(mean),
-                self._fitted.target.scale * np.sqrt(signal + include_noise * noise),
-            ]
-
-        if return_std:
-            return tuple(self._answer(X, mean_and_std, ["mean", "std"]))
-        return self._answer(X, mean, ["mean"])[0]
+        answers = self._answer(X, moments, ["mean", "std"][: 1 + return_std], mean_only=not return_std)
+        return tuple(answers) if return_std else answers[0]
 
     def predict_grid(
         self, coordinates: Mapping[Hashable, Any], return_std: bool = False, **options: Any
@@ -152,30 +162,98 @@ class FunctionalModel(RegressorMixin, Model):
 
         return self.predict(xr.Dataset(coords=coordinates), return_std, **options)
 
-    def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Any, Any]:
-        """The ends of the central interval that holds a new measurement with this probability."""
-        if not 0 < level < 1:
-            raise ValueError(f"level must lie between 0 and 1, such as 0.9, not {level!r}.")
+    def predict_interval(self, X: Any, level: float = 0.9, *, include_noise: bool = True) -> tuple[Any, Any]:
+        """The ends of the central interval that holds a new measurement with this probability.
 
-        def ends(frame: pd.DataFrame) -> list[Array]:
-            prediction = self._prediction(frame)
-            mean, reach = prediction.mean, self._fitted.posterior.calibration.half_width(prediction, level)
-            return [self._in_own_units(mean - reach), self._in_own_units(mean + reach)]
-
-        lower, upper = self._answer(X, ends, ["lower", "upper"])
+        For an angle it runs from the first to the second in rising degrees, and may pass through north.
+        """
+        _check_probability("level", level)
+        lower, upper = self._answer(
+            X, lambda new: list(new.interval(level, include_noise)), ["lower", "upper"]
+        )
         return lower, upper
 
-    def log_predictive_density(self, X: Any, y: Any) -> Array:
-        """The log density of each measurement `y` at its row of `X`, in the target's own units."""
-        prediction = self._prediction(X)
-        _, offset, scale = self._fitted.target
-        target = (tables.checked_target(y, len(prediction.mean)) - offset) / scale
-        return self._fitted.posterior.calibration.log_density(prediction, target) - np.log(scale)
+    def predict_quantile(self, X: Any, q: Any) -> Any:
+        """The value that a new measurement stays at or below with probability `q`.
+
+        Several probabilities add a last axis.
+        """
+        probabilities = np.ravel(q).tolist()
+        for each in probabilities or [q]:
+            _check_probability("q", each)
+        labels = [f"quantile {k}" for k in range(len(probabilities))]
+        answers = self._answer(X, lambda new: list(map(new.quantile, probabilities)), labels)
+        return table_inputs.side_by_side(answers, "quantile", probabilities) if np.ndim(q) else answers[0]
+
+    def exceedance(self, X: Any, threshold: Any) -> Any:
+        """The probability that a new measurement lies above the threshold.
+
+        Parameters
+        ----------
+        threshold : a number, or one for each row
+            With several targets, whatever broadcasts to (rows, targets).
+        """
+        check_is_fitted(self)
+        n_targets, limits = len(self._fitted.targets), np.asarray(threshold, float)
+        limits = limits[:, None] if limits.ndim == 1 and n_targets == 1 else np.atleast_2d(limits)
+        n_rows = 1 if len(limits) == 1 or table_inputs.is_partitioned(X) else len(tables.as_frame(X))
+        if np.isnan(limits).any() or limits.shape not in product((1, n_rows), (1, n_targets)):
+            each = "row" if n_targets == 1 else f"of the {n_targets} targets"
+            raise ValueError(f"threshold must be a number, or one for each {each}, without NaN.")
+        return self._answer(X, lambda new: [new.exceedance(new.own(limits))], ["exceedance"])[0]
+
+    def aggregate(
+        self, X: Any, by: Any = None, weights: Any = None, level: float = 0.9, random_state: Seed = None
+    ) -> pd.DataFrame:
+        """The mean of new measurements over each group of rows, with an error bar that knows how they covary.
+
+        Parameters
+        ----------
+        X : DataFrame or 2-D array
+        by : whatever `DataFrame.groupby` takes, optional
+            Such as the name of any column of `X`, a label for each row, or a `pandas.Grouper`.
+        weights : one number for each row, or the name of a column of `X`, optional
+
+        Returns
+        -------
+        DataFrame
+            A row for each group: `mean`, `std`, `lower` and `upper`; with several targets, under each name.
+        """
+        check_is_fitted(self)
+        _check_probability("level", level)
+        if table_inputs.is_partitioned(X):
+            raise TypeError(
+                "aggregate needs its rows in memory, since they are drawn jointly. Compute them first."
+            )
+        frame, rng = tables.as_frame(X), self._rng(random_state, 0)
+        with borrowed_threads():
+            return aggregated(self._predictor, frame, self._selected(frame), by, weights, level, rng)
+
+    def log_predictive_density(self, X: Any, y: Any, *, censored: Any = None) -> Array:
+        """The log density of each measurement `y` at its row of `X`, in the target's own units.
+
+        For a count, a 0 or 1, a zero of a positive target and a censored value it is the log probability.
+        """
+        frame, values, codes = self._measurements(X, y, censored)
+        (densities,) = self._answer(
+            frame, lambda new: [new.log_density(new.own(values), new.own(codes))], ["density"]
+        )
+        return np.where(np.isnan(values).reshape(densities.shape), np.nan, densities)
 
     def outliers(self, X: Any, y: Any) -> Array:
         """Which measurements `y` lie as far from the model as those that the fit left out, if any."""
-        mean = self.predict(X)
-        return np.abs(tables.checked_target(y, len(mean)) - mean) > self._fitted.outlier_limit
+        frame, values, _ = self._measurements(X, y, None)
+        (distances,) = self._answer(frame, lambda new: [new.distance(new.own(values))], ["distance"])
+        return distances > self._fitted.outlier_limit
+
+    def outside(self, X: Any) -> Array:
+        """Which rows have a coordinate beyond the range of the training rows, or a new category."""
+        frame = self._selected(X)
+        found = np.zeros(len(frame), bool)
+        for column in self._fitted.layout.own_columns:
+            if (known := frame[column.name].notna().to_numpy()).any():
+                found[known] |= column.is_outside(frame[column.name][known])
+        return found
 
     def factor(self, column: Hashable, at: Any = None, return_std: bool = False) -> Any:
         """A mode's latent functions, one column for each component, the most important first.
@@ -197,7 +275,9 @@ class FunctionalModel(RegressorMixin, Model):
                 raise ValueError(
                     f"The columns {own.name} are one place, so `at` must be a table of them all."
                 )
-            query = own.query(tables.selected(own.sites if at is None else at, own.name, "The place"))
+            points = tables.selected(own.sites if at is None else at, own.name, "The place")
+            tables.require_complete(points)
+            query = own.query(points)
         else:
             values = pd.Series(own.sites if at is None else at, name=own.name)
             tables.require_complete(values.to_frame())
@@ -207,15 +287,21 @@ class FunctionalModel(RegressorMixin, Model):
         rows = np.ix_(query.at, order)
         return (mean[rows] * scale, std[rows] * np.abs(scale)) if return_std else mean[rows] * scale
 
-    def sample(self, X: Any, n: int = 1, random_state: Seed = None) -> Array:
-        """`n` joint posterior draws of the signal, `(n, len(X))`. Without `random_state`, the model's own."""
+    def sample(self, X: Any, n: int = 1, random_state: Seed = None, *, include_noise: bool = False) -> Array:
+        """`n` joint posterior draws, `(n, len(X))`. Without `random_state`, the model's own.
+
+        They are of the signal, which is the mean of all measurements at a row; or else of measurements.
+        """
         check_count("n", n)
-        queries, form = self._queries(X), self._fitted.posterior.form
-        numbers = len(queries[0].at) + sum(len(q.coordinates) * form.width(k) for k, q in enumerate(queries))
-        require_memory(16 * n * numbers, f"A sample of {n} draws", "Ask for fewer draws or rows at a time.")
-        rng = np.random.default_rng(self.random_state if random_state is None else random_state)
+        frame = self._selected(X)
         with borrowed_threads():
-            return self._in_own_units(self._fitted.posterior.sample(queries, n, rng))
+            draws = self._predictor.sample(frame, n, self._rng(random_state, None), include_noise)
+        return draws[0] if len(draws) == 1 else np.stack(draws, axis=-1)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.target_tags.multi_output = True
+        return tags
 
     def _n_ranks(self, n_columns: int) -> int:
         raise NotImplementedError
@@ -273,61 +359,99 @@ class FunctionalModel(RegressorMixin, Model):
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
-    def _answer(self, X: Any, function: table_inputs.Answer, labels: list[str]) -> list[Any]:
+    def _answer(self, X: Any, question: Question, labels: list[str], mean_only: bool = False) -> list[Any]:
+        """The question's arrays, in the kind of table that `X` is."""
         check_is_fitted(self)
-        return table_inputs.answers(X, list(self.sites_), function, labels)
 
-    def _queries(self, X: Any) -> list[Query]:
+        def answered(frame: Any) -> list[Array]:
+            with borrowed_threads():
+                return self._predictor.answers(self._selected(frame), question, mean_only)
+
+        names = self.target_names_
+        if len(names) == 1:
+            return table_inputs.answers(X, list(self.sites_), answered, labels)
+        parts = table_inputs.answers(X, list(self.sites_), answered, list(map(str, product(names, labels))))
+        return [
+            table_inputs.side_by_side(parts[k :: len(labels)], "target", names) for k in range(len(labels))
+        ]
+
+    def _selected(self, X: Any) -> pd.DataFrame:
         check_is_fitted(self)
-        frame = tables.selected(X, list(self.sites_), type(self).__name__)
-        return self._fitted.layout.queries(frame)
+        return tables.selected(X, list(self.sites_), type(self).__name__)
 
-    def _prediction(self, X: Any) -> Prediction:
-        queries = self._queries(X)
-        with borrowed_threads():
-            return self._fitted.posterior.predict(queries)
+    def _measurements(self, X: Any, y: Any, censored: Any) -> tuple[pd.DataFrame, Array, Array]:
+        frame, y, names = self._selected(X), tables.in_pandas(y), self.target_names_
+        if len(names) > 1 and set(names) <= set(getattr(y, "columns", ())):
+            if set(names) <= set(getattr(censored, "columns", ())):
+                censored = censored[names]
+            y = y[names]
+        values = tables.checked_targets(y, len(frame))
+        if values.shape[1] != len(names):
+            raise ValueError(f"y has {values.shape[1]} columns, but the model has {len(names)} targets.")
+        return frame, values, tables.checked_censoring(censored, values)
 
-    def _in_own_units(self, standardised: Array) -> Array:
-        return self._fitted.target.offset + self._fitted.target.scale * standardised
+    def _rng(self, given: Seed, last_resort: Seed) -> np.random.Generator:
+        seed = self.random_state if given is None else given
+        return np.random.default_rng(last_resort if seed is None else seed)
 
     def _fitted_state(self) -> dict[str, Any]:
         return functional_state.encoded(self._fitted)
 
     def _restore(self, state: dict[str, Any]) -> None:
         self._fitted = fitted = functional_state.decoded(state, self._form_type)
-        posterior, layout, names = fitted.posterior, fitted.layout, fitted.layout.names
+        posterior, layout, targets = fitted.posterior, fitted.layout, fitted.targets
+        columns, first = layout.own_columns, targets[0]
+        names = [column.name for column in columns]
+        self._predictor = Predictor(layout, targets, fitted.donors, posterior)
         self.ranks_ = layout.by_column(posterior.form).ranks
         self.place_ = layout.place and layout.place.name
         self.places_ = layout.place and pd.DataFrame(layout.place.sites, columns=list(layout.place.name))
-        self.field_ = posterior.field and field_summary(
-            posterior.field, posterior.space, layout, fitted.target.scale
-        )
-        self.held_out_rmse_ = dict(fitted.held_out_errors)
+        scale = first.latents[0].scale if first.likelihood.name == "gaussian" and len(targets) == 1 else 1.0
+        self.field_ = posterior.field and field_summary(posterior.field, posterior.space, layout, scale)
+        self.target_names_ = [target.name for target in targets]
+        self.target_name_ = first.name if isinstance(first.name, str) else None
+        self.likelihood_: Any = first.likelihood.name
+        self.held_out_rmse_: dict[Any, Any] = dict(first.held_out_rmse)
+        self.noise_std_: Any = first.noise_std
+        if len(targets) > 1:
+            self.likelihood_ = {target.name: target.likelihood.name for target in targets}
+            self.held_out_rmse_ = {target.name: dict(target.held_out_rmse) for target in targets}
+            self.noise_std_ = np.array([target.noise_std for target in targets])
+        self.noise_by_ = None if posterior.noise_mode is None else layout.modes[posterior.noise_mode].name
         self.elbo_history_, self.elbo_ = fitted.history, float(fitted.history[-1])
         self.n_iter_, self.converged_ = len(fitted.history), fitted.converged
-        self.noise_std_ = float(fitted.target.scale * np.sqrt(posterior.calibration.noise_variance))
         self.n_parameters_ = (
             1 + posterior.core_mean.size + sum(part.sites.shift.size for part in posterior.latents)
         )
-        self.n_observations_, self.n_features_in_, self.target_name_ = (
-            fitted.n_rows,
-            len(names),
-            fitted.target.name,
-        )
-        self.n_outliers_ = fitted.n_outliers
-        self.sites_ = {column.name: column.sites for column in layout.columns}
-        self.domains_ = {column.name: column.domain for column in layout.columns}
-        self.zoned_ = {column.name: column.zoned for column in layout.columns}
+        self.n_observations_, self.n_incomplete_, self.n_censored_ = fitted.counts.values()
+        self.n_features_in_, self.n_outliers_ = len(names), fitted.n_outliers
+        self.sites_ = {column.name: column.sites for column in columns}
+        self.domains_ = {column.name: column.domain for column in columns}
+        self.zoned_ = {column.name: column.zoned for column in columns}
         self.kernels_ = {
             mode.name: mode.kernel(latent.prior, components.order)
             for mode, latent, components in zip(
                 layout.modes, posterior.latents, fitted.components, strict=True
             )
+            if isinstance(mode, Place) or mode.name in names
         }
         if all(isinstance(name, str) for name in names):
             self.feature_names_in_ = np.array(names, object)
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
+
+
+def _check_probability(name: str, value: Any) -> None:
+    if not (isinstance(value, Real) and 0 < float(value) < 1):
+        raise ValueError(f"{name} must lie between 0 and 1, such as 0.9, not {value!r}.")
+
+
+def _with_target_mode(form: Form, n_latents: int) -> Form:
+    """Which target a reading is of is one more mode, the last, whose rank is as high as any other."""
+    rank, n_modes = min(max(form.ranks, default=n_latents), n_latents), form.n_modes + 1
+    if isinstance(form, TensorTrain):
+        return TensorTrain(n_modes, (*form.ranks, rank), (*form.order, form.n_modes))
+    return type(form)(n_modes, (*form.ranks, rank) if isinstance(form, Tucker) else form.ranks)
 
 
 def _check_sizes(form: Form, priors: list[Prior], layout: Layout) -> None:

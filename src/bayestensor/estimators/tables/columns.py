@@ -11,12 +11,16 @@ import pandas as pd
 
 from bayestensor.entry.predictive.posterior import Query
 from bayestensor.entry.priors import CategoricalPrior, MaternPrior, PeriodicPrior, Prior
-from bayestensor.foundations.kernels import Categorical, Kernel, Matern, Periodic
+from bayestensor.entry.priors.structural import CycleTerm, StructuralPrior, Term, TrendTerm
+from bayestensor.foundations.kernels import Categorical, Cycle, Kernel, Matern, Periodic, Sum, Trend, terms_of
 from bayestensor.foundations.sphere import western_edge, wrapped
 from bayestensor.foundations.typing import Array
 
-_DAY = pd.Timedelta(days=1)
+_DAY = timedelta(days=1)
 _FIRST_LENGTHSCALE = 0.1
+# Squares of distances must not overflow.
+_FARTHEST = 1e100
+_CALENDAR_DAYS = (1.0, 7.0, 365.2425)
 _KINDS = {
     "number": ("integer", "floating", "mixed-integer-float", "decimal"),
     "datetime": ("datetime64", "datetime", "date", "period"),
@@ -81,10 +85,34 @@ class Column:
         codes, distinct = pd.factorize(self.plain(values), sort=True)
         return np.searchsorted(self.sites, distinct).astype(small)[codes]
 
+    def position_of(self, values: pd.Series) -> Array:
+        """Any values as site numbers, which are fractions between the sites."""
+        if self.kind == "category":
+            return self._category_codes(values)
+        return np.interp(self._scaled(self.plain(values)), self.coordinates, np.arange(len(self.sites)))
+
+    def filled(self, values: pd.Series, sites: Array) -> pd.Series:
+        """Each value once for each column of `sites` (len(values), n), whose own values fill the gaps."""
+        known, filled = values.notna().to_numpy(), self.sites[sites]
+        if known.any():
+            own = values[known].to_numpy(object) if self.kind == "category" else self.plain(values[known])
+            filled = filled.astype(np.result_type(filled, own))
+            filled[known] = own[:, None]
+        result = pd.Series(filled.T.ravel(), name=self.name, dtype=filled.dtype)
+        return result.dt.tz_localize("UTC") if self.zoned else result
+
+    def is_outside(self, values: pd.Series) -> Array:
+        """Of the range of the training values, or not among their categories."""
+        if self.kind == "category":
+            return self._category_codes(values) >= len(self.sites)
+        plain = self.plain(values)
+        return (plain < self.sites[0]) | (plain > self.sites[-1])
+
     def query(self, values: pd.Series) -> Query:
         """For any values. Each category that is new gets a coordinate of its own."""
         if self.kind != "category":
-            return Query(*np.unique(self._scaled(self.plain(values)), return_inverse=True))
+            coordinates = self._scaled(self.plain(values)).clip(-_FARTHEST, _FARTHEST)
+            return Query(*np.unique(coordinates, return_inverse=True))
         codes = self._category_codes(values)
         if self.codes is not None:
             codes = np.where(codes < len(self.codes), self.codes.take(codes, mode="clip"), codes)
@@ -104,8 +132,23 @@ class Column:
     def prior(self, kernel: Kernel | None) -> Prior:
         if self.kind == "category":
             return CategoricalPrior(self.coordinates, np.ones(1), np.ones(1), learns_lengthscale=False)
-        kernel = kernel or Matern()
+        if isinstance(kernel, Sum | Trend | Cycle):
+            matern = Sum(terms_of(kernel)).matern
+            terms = [self._term(term) for term in terms_of(kernel) if term is not matern]
+            return replace(
+                StructuralPrior.of(self._stationary(matern or Matern(0.5)), terms), has_matern=bool(matern)
+            )
         assert not isinstance(kernel, Categorical)
+        return self._stationary(kernel or Matern())
+
+    @property
+    def periods(self) -> list[float] | None:
+        """The cycles to try, besides a trend, if the kernel is left open. None if it is to have neither."""
+        if self.kind == "category" or self.west is not None or self.is_latitude:
+            return None
+        return [days / self.unit for days in _CALENDAR_DAYS if self.kind == "datetime"]
+
+    def _stationary(self, kernel: Matern | Periodic) -> Any:
         given = kernel.lengthscale
         lengthscale = np.array([_FIRST_LENGTHSCALE])
         if given is not None:
@@ -117,9 +160,29 @@ class Column:
             self.coordinates, np.ones(1), lengthscale, given is None, kernel.nu or 0.5, not kernel.nu
         )
 
+    def _term(self, kernel: Trend | Cycle | Periodic) -> Term:
+        term: Term = TrendTerm.started(self.coordinates)
+        if not isinstance(kernel, Trend):
+            period = self._distance(kernel.period, "period") / self.unit
+            term = CycleTerm.started(self.coordinates, period, int(getattr(kernel, "harmonics", 0) or 0))
+        if kernel.lengthscale is None and not isinstance(kernel, Periodic):
+            return term
+        given = (
+            np.inf
+            if isinstance(kernel, Periodic)
+            else self._distance(kernel.lengthscale, "lengthscale") / self.unit
+        )
+        return replace(
+            term, lengthscale=np.array([min(given, term.lengthscale_range()[1])]), learns_lengthscale=False
+        )
+
     def kernel(self, prior: Prior, order: Array) -> Kernel:
         """A fitted prior in this column's units, with its length scales in the components' `order`."""
         lengthscale = tuple(map(self._in_own_units, prior.lengthscale[order]))
+        if isinstance(prior, StructuralPrior):
+            terms = [self._fitted_term(term, order) for term in prior.terms if term.variance.any()]
+            if terms:
+                return Sum((*[Matern(prior.nu, lengthscale)] * prior.has_matern, *terms))
         if isinstance(prior, MaternPrior):
             return Matern(prior.nu, lengthscale)
         return (
@@ -127,6 +190,13 @@ class Column:
             if isinstance(prior, PeriodicPrior)
             else Categorical()
         )
+
+    def _fitted_term(self, term: Term, order: Array) -> Trend | Cycle:
+        """With the length scale of the first component that has it."""
+        lengthscale = self._in_own_units(term.lengthscale[order][term.variance[order] > 0][0])
+        if isinstance(term, CycleTerm):
+            return Cycle(self._in_own_units(term.period), lengthscale, term.harmonics)
+        return Trend(lengthscale)
 
     def _scaled(self, plain: Array) -> Array:
         offsets = plain - self.sites[0]
@@ -146,7 +216,7 @@ class Column:
 
     def _distance(self, value: Any, what: str) -> float:
         if isinstance(value, str | timedelta | np.timedelta64) and self.kind != "number":
-            value = pd.Timedelta(value) / _DAY
+            value = (value if isinstance(value, timedelta) else pd.Timedelta(value)) / _DAY
         if isinstance(value, np.timedelta64) or not (isinstance(value, Real) and 0 < float(value) < np.inf):
             expected = "number" if self.kind == "number" else "time span or number of days"
             raise ValueError(
@@ -155,7 +225,8 @@ class Column:
         return float(value)
 
     def _in_own_units(self, distance: float) -> float | timedelta:
-        return float(distance * self.unit) if self.kind == "number" else timedelta(days=distance * self.unit)
+        own = float(distance * self.unit)
+        return own if self.kind == "number" else timedelta(days=min(own, timedelta.max.days))
 
 
 def _span(coordinates: Array) -> float:

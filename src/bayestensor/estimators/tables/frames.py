@@ -1,4 +1,4 @@
-"""Tables as users pass them, checked once and turned into the entry engine's problem."""
+"""Tables as users pass them, checked once."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
@@ -10,8 +10,6 @@ import pandas as pd
 from scipy.sparse import issparse
 from sklearn.utils.validation import check_array, column_or_1d
 
-from bayestensor.entry.data.blocks import observed_blocks
-from bayestensor.entry.data.entries import MemoryTable, Table
 from bayestensor.estimators.tables.columns import Column, kind_of
 from bayestensor.estimators.tables.places import geographic, given_place
 from bayestensor.foundations.kernels import Kernel, Matern
@@ -24,15 +22,10 @@ _LARGEST_READING = 1e300
 class CheckedRows(NamedTuple):
     frame: pd.DataFrame
     target: Array
+    """(n, targets), with NaN where one of several was not measured."""
     weight: Array
-
-
-class Training(NamedTuple):
-    columns: list[Column]
-    target_name: Any
-    table: Table
-    """In the target's own units."""
-    n_rows: int
+    censored: Array
+    """Like `target`: −1, 0 or +1."""
 
 
 def in_pandas(data: Any) -> Any:
@@ -75,15 +68,24 @@ def as_frame(X: Any) -> pd.DataFrame:
     return pd.DataFrame(check_array(X, dtype=None, ensure_all_finite=False), copy=False)
 
 
-def split_off_named(X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
-    """Take the target and the weights out of `X`, where they are given as names of its columns."""
+def split_off_named(X: Any, *values: Any) -> tuple[Any, ...]:
+    """Take the target, weights and censoring out of `X`, where they are given as names of its columns."""
     X, parts, taken = pd.DataFrame(X) if type(X) is dict else in_pandas(X), [], []
-    for option, value in (("y", y), ("sample_weight", sample_weight)):
-        if isinstance(value, str):
-            position_of(value, list(getattr(X, "columns", [])), option)
-            taken.append(value)
-        parts.append(X[value] if isinstance(value, str) else in_pandas(value))
-    return (X.drop(columns=taken) if taken else X), parts[0], parts[1]
+    for option, value in zip(("y", "sample_weight", "censored"), values, strict=True):
+        names = names_in(value, X)
+        for name in names:
+            position_of(name, list(getattr(X, "columns", [])), option)
+        taken += names
+        parts.append(X[value if isinstance(value, str) else names] if names else in_pandas(value))
+    return (X.drop(columns=taken) if taken else X), *parts
+
+
+def names_in(value: Any, X: Any) -> list[str]:
+    """The names that an argument gives in place of values: one, or a list of them."""
+    if isinstance(value, str):
+        return [value]
+    is_text = isinstance(value, list | tuple) and all(isinstance(each, str) for each in value)
+    return list(value) if is_text and set(value) & set(getattr(X, "columns", [])) else []
 
 
 def selected(X: Any, names: Sequence[Hashable], owner: str) -> pd.DataFrame:
@@ -98,9 +100,7 @@ def selected(X: Any, names: Sequence[Hashable], owner: str) -> pd.DataFrame:
             frame = frame.set_axis(list(names), axis=1)
     if missing := [name for name in names if name not in frame.columns]:
         raise ValueError(f"X lacks the columns {missing}. The model was fitted on {list(names)}.")
-    frame = frame[list(names)]
-    require_complete(frame)
-    return frame
+    return frame[list(names)]
 
 
 def require_complete(frame: pd.DataFrame) -> None:
@@ -110,20 +110,62 @@ def require_complete(frame: pd.DataFrame) -> None:
         raise ValueError(f"X has missing values (NaN): {gaps}. Drop those rows, for instance with dropna().")
 
 
-def checked_target(y: Any, n_rows: int) -> Array:
+def target_names(y: Any) -> list[Hashable]:
+    """Of its columns; None for one without a name."""
+    shape = getattr(y, "shape", None) or np.asarray(y, object).shape
+    if len(shape) == 2 and shape[1] > 1:
+        names = list(getattr(y, "columns", range(shape[1])))
+        if len(set(names)) < len(names):
+            raise ValueError(f"The targets {names} must have different names.")
+        return [name if isinstance(name, str) else k for k, name in enumerate(names)]
+    name = y.columns[0] if isinstance(y, pd.DataFrame) and shape[1] else getattr(y, "name", None)
+    return [name if isinstance(name, str) else None]
+
+
+def checked_targets(y: Any, n_rows: int) -> Array:
+    """(n, targets). Only one of several may be NaN."""
+    y = in_pandas(y)
+    if len(target_names(y)) == 1:
+        return checked_target(y.iloc[:, 0] if isinstance(y, pd.DataFrame) and y.shape[1] else y, n_rows)[
+            :, None
+        ]
+    frame = y if isinstance(y, pd.DataFrame) else pd.DataFrame(np.asanyarray(y))
+    return np.column_stack([checked_target(values, n_rows, allow_nan=True) for _, values in frame.items()])
+
+
+def checked_censoring(censored: Any, target: Array) -> Array:
+    if censored is None:
+        return np.broadcast_to(np.int8(0), target.shape)
+    frame = pd.DataFrame(in_pandas(censored)) if np.ndim(censored) in (1, 2) else pd.DataFrame()
+    if frame.shape != target.shape:
+        raise ValueError(f"censored needs a value for each of y's, but has shape {np.shape(censored)}.")
+    codes = np.empty(target.shape)
+    for k, (_, values) in enumerate(frame.items()):
+        sign = -1 if pd.api.types.infer_dtype(values) == "boolean" else 1
+        codes[:, k] = sign * pd.to_numeric(values, errors="coerce").to_numpy(float, na_value=np.nan)
+    codes[np.isnan(target)] = 0
+    if not np.isin(codes, (-1, 0, 1)).all():
+        raise ValueError(
+            "censored must be true where the value lies below y, and false elsewhere; or −1, 0 and +1 for "
+            "below, at and above."
+        )
+    return codes.astype(np.int8)
+
+
+def checked_target(y: Any, n_rows: int, allow_nan: bool = False) -> Array:
     y = in_pandas(y)
     name = f"y ({y.name!r})" if isinstance(getattr(y, "name", None), str) else "y"
     if isinstance(y, np.ma.MaskedArray):
         y = np.ma.filled(y.astype(float), np.nan)
-    values = pd.Series(column_or_1d(y, warn=True) if n_rows else y)
+    values = pd.Series(column_or_1d(y) if n_rows else y)
     if len(values) != n_rows:
         raise ValueError(f"X has {n_rows} rows, but {name} has {len(values)} values.")
-    if count := values.isna().sum():
+    if not allow_nan and (count := values.isna().sum()):
         raise ValueError(f"{name} has missing values (NaN) in {count} rows. Drop those rows.")
     if values.dtype.kind in "mM":
         raise TypeError(f"{name} holds times, but must hold numbers.")
     try:
-        numbers = values.to_numpy(float)
+        numbers = values.to_numpy(float, na_value=np.nan)
     except ValueError as error:
         raise ValueError(f"{name} must hold numbers: {error}.") from None
     if count := np.count_nonzero(np.abs(numbers) > _LARGEST_READING):
@@ -131,14 +173,12 @@ def checked_target(y: Any, n_rows: int) -> Array:
     return numbers
 
 
-def checked_weights(sample_weight: Any, n_rows: int) -> Array:
+def checked_weights(sample_weight: Any, n_rows: int, name: str = "sample_weight") -> Array:
     weight = np.asarray(1.0 if sample_weight is None else sample_weight, float)
     if weight.shape not in ((), (n_rows,)):
-        raise ValueError(
-            f"sample_weight needs one number for each of {n_rows} rows, not shape {weight.shape}."
-        )
+        raise ValueError(f"{name} needs one number for each of {n_rows} rows, not shape {weight.shape}.")
     if not ((weight >= 0) & np.isfinite(weight)).all():
-        raise ValueError("sample_weight must hold finite numbers of zero or more.")
+        raise ValueError(f"{name} must hold finite numbers of zero or more.")
     return np.broadcast_to(weight, n_rows)
 
 
@@ -166,24 +206,17 @@ def position_of(column: Any, names: Sequence[Hashable], option: str) -> int:
     raise ValueError(f"{option} names the column {column!r}, but X has the columns {list(names)}.")
 
 
-def training_set(X: Any, y: Any, sample_weight: Any, kernels: Any) -> Training:
-    rows = checked_rows(as_frame(X), y, sample_weight)
-    require_rows(len(rows.target))
-    columns = columns_of(dict(rows.frame.items()), kernels)
-    index, values, weight = entries_of(columns, rows)
-    n_sites = [len(column.sites) for column in columns]
-    table = MemoryTable(observed_blocks(index, n_sites, values, weight), n_sites)
-    return Training(columns, getattr(y, "name", None), table, len(values))
-
-
-def checked_rows(frame: pd.DataFrame, y: Any, sample_weight: Any) -> CheckedRows:
-    """Without the rows of weight zero."""
-    rows = CheckedRows(frame, checked_target(y, len(frame)), checked_weights(sample_weight, len(frame)))
-    require_complete(frame)
-    return rows if rows.weight.all() else CheckedRows(*(part[rows.weight > 0] for part in rows))
+def checked_rows(X: Any, y: Any, sample_weight: Any, censored: Any) -> CheckedRows:
+    """Without the rows of weight zero, or without any reading."""
+    target = checked_targets(y, len(X))
+    rows = CheckedRows(X, target, checked_weights(sample_weight, len(X)), checked_censoring(censored, target))
+    used = (rows.weight > 0) & ~np.isnan(target).all(axis=1)
+    return rows if used.all() else CheckedRows(*(part[used] for part in rows))
 
 
 def columns_of(values: dict[Hashable, pd.Series], kernels: Any) -> list[Column]:
+    if empty := [name for name in values if values[name].empty]:
+        raise ValueError(f"Column {empty[0]!r} has no values: all are missing (NaN). Leave it out.")
     if isinstance(kernels, Kernel):
         kernels = {name: kernels for name in values if kind_of(values[name]) != "category"}
     chosen = kernels_by_column(kernels, list(values))
@@ -191,17 +224,6 @@ def columns_of(values: dict[Hashable, pd.Series], kernels: Any) -> list[Column]:
     sphere = geographic({name: values[name] for name in values if isinstance(by_name[name], Matern | None)})
     columns = [Column.of(name, values[name], by_name[name], name in sphere[:1]) for name in values]
     return [replace(column, is_latitude=column.name in sphere[1:]) for column in columns]
-
-
-def entries_of(columns: list[Column], rows: CheckedRows) -> tuple[list[Array], Array, Array]:
-    """Each mode's site, the target and the weight."""
-    index = [column.site_of(rows.frame[column.name]) for column in columns]
-    return index, rows.target, rows.weight
-
-
-def require_rows(n_rows: int) -> None:
-    if n_rows == 0:
-        raise ValueError("There is nothing to fit: the table has no rows, or all sample weights are zero.")
 
 
 def _is_positional(names: Sequence[Hashable]) -> bool:

@@ -29,8 +29,10 @@ class FunctionalTucker(FunctionalModel):
     field : "auto" or bool
         Whether to add a local Gaussian process, for what neighbouring readings share beyond the tensor.
         "auto" keeps it where it predicts better, and False is the paper's model.
-    noise_by : column, optional
-        A column of `X` along which the noise level varies.
+    likelihood : "auto", "gaussian", "positive", "count", "binary", "angle", or {target: one of these}
+        What kind of values the target has. "auto" stays Gaussian unless another clearly predicts better.
+    noise_by : "auto", a column, or None
+        A column of `X` along which the noise level varies. "auto" finds one where it is clear.
     keep_outliers : bool
         Whether to fit even gross errors: readings far from all that are near them.
     max_rank : int, optional
@@ -55,11 +57,16 @@ class FunctionalTucker(FunctionalModel):
         The variance of each of the field's kernels, and its range along each column, in their units.
     held_out_rmse_ : dict
         The error on what the fit held out: scattered "rows", "blocks" of neighbours, and whole "places".
+    likelihood_ : str
+        With several targets, this and `held_out_rmse_` are dicts by target, and `noise_std_` is an array.
+    noise_by_ : column or None
     noise_std_ : float
         The noise level that held-out rows bear out; where it varies, its root mean square over the rows.
     elbo_, elbo_history_ : float, array
         The evidence lower bound, and its value after each of the final sweeps over all rows.
     n_parameters_, n_observations_, n_iter_ : int
+    n_incomplete_, n_censored_ : int
+        How many rows lacked a coordinate, and how many readings were censored.
     n_outliers_ : int
         How many distinct readings were left out as gross errors.
     converged_ : bool
@@ -67,7 +74,9 @@ class FunctionalTucker(FunctionalModel):
         Each column's distinct training values; and its lowest and highest, or its categories.
     zoned_ : dict
         Whether each column had a time zone; its sites and domain are then in UTC.
+    target_names_ : list
     target_name_ : str or None
+        The first of them, if it is text.
 
     Examples
     --------
@@ -127,7 +136,8 @@ class FunctionalTensorTrain(FunctionalModel):
         order: Any = None,
         kernels: Any = "auto",
         field: bool | str = "auto",
-        noise_by: Hashable = None,
+        likelihood: Any = "auto",
+        noise_by: Hashable = "auto",
         keep_outliers: bool = False,
         max_rank: int | None = None,
         tol: float = 2e-3,
@@ -139,6 +149,7 @@ class FunctionalTensorTrain(FunctionalModel):
             ranks,
             kernels=kernels,
             field=field,
+            likelihood=likelihood,
             noise_by=noise_by,
             keep_outliers=keep_outliers,
             max_rank=max_rank,

@@ -13,18 +13,20 @@ from bayestensor.foundations.typing import Array
 _BYTES_PER_CELL_AND_COLUMN = 40
 
 
-def readings(array: xr.DataArray, weight: Any) -> tuple[pd.DataFrame, pd.Series, Any]:
-    """The coordinates, value and weight of each cell that is not missing. A bare dimension counts from 0."""
+def readings(array: xr.DataArray, *others: Any) -> tuple[Any, ...]:
+    """The coordinates, value and `others` of each cell that has one. A bare dimension counts from 0."""
     values = array.to_numpy()
     cells = np.nonzero(~pd.isna(values))
     frame = pd.DataFrame(
         {dim: array.get_index(dim).take(at) for dim, at in zip(array.dims, cells, strict=True)}
     )
-    if isinstance(weight, xr.DataArray):
-        weight = xr.align(array, weight, join="exact")[1].broadcast_like(array).transpose(*array.dims)
-    if weight is not None:
-        weight = np.broadcast_to(weight, values.shape)[cells]
-    return frame, pd.Series(values[cells], name=array.name), weight
+
+    def at_cells(other: Any) -> Any:
+        if isinstance(other, xr.DataArray):
+            other = xr.align(array, other, join="exact")[1].broadcast_like(array).transpose(*array.dims)
+        return None if other is None else np.broadcast_to(other, values.shape)[cells]
+
+    return frame, pd.Series(values[cells], name=array.name), *map(at_cells, others)
 
 
 def answers(

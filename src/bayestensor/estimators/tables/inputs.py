@@ -2,29 +2,30 @@
 
 import os
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from bayestensor.estimators.tables import frames as tables
+from bayestensor.estimators.tables.training import Request, Training, in_memory
 from bayestensor.foundations.typing import Array
 
 Answer = Callable[[pd.DataFrame], list[Array]]
 
 
-def training_set(X: Any, y: Any, sample_weight: Any, kernels: Any) -> tables.Training:
+def training_set(X: Any, y: Any, sample_weight: Any, censored: Any, request: Request) -> Training:
     if y is None and _is_instance(X, "xarray", "DataArray"):
         from bayestensor.estimators.tables import grids as table_grids
 
-        X, y, sample_weight = table_grids.readings(X, sample_weight)
+        X, y, sample_weight, censored = table_grids.readings(X, sample_weight, censored)
     if y is None:
         raise ValueError("This model requires y to be passed, but the target y is None.")
-    if _is_partitioned(X):
+    if is_partitioned(X):
         from bayestensor.estimators.tables import partitions as table_partitions
 
-        return table_partitions.training_set(X, y, sample_weight, kernels)
-    return tables.training_set(*tables.split_off_named(X, y, sample_weight), kernels)
+        return table_partitions.training_set(X, y, sample_weight, censored, request)
+    return in_memory(X, y, sample_weight, censored, request)
 
 
 def answers(X: Any, names: list[Hashable], function: Answer, labels: list[str]) -> list[Any]:
@@ -33,14 +34,27 @@ def answers(X: Any, names: list[Hashable], function: Answer, labels: list[str]) 
         from bayestensor.estimators.tables import grids as table_grids
 
         return table_grids.answers(X, names, function, labels)
-    if _is_partitioned(X):
+    if is_partitioned(X):
         from bayestensor.estimators.tables import partitions as table_partitions
 
         return table_partitions.answers(X, names, function, labels)
     return function(X)
 
 
-def _is_partitioned(X: Any) -> bool:
+def side_by_side(parts: list[Any], name: str, labels: Sequence[Any]) -> Any:
+    """Answers of one kind, joined along a new last axis."""
+    if isinstance(parts[0], np.ndarray):
+        return np.stack(parts, axis=-1)
+    if _is_instance(parts[0], "xarray", "DataArray"):
+        return sys.modules["xarray"].concat(parts, pd.Index(labels, name=name)).transpose(..., name)
+    frames = [
+        part.to_frame(label) if part.ndim == 1 else part.add_suffix(f"_{label}")
+        for part, label in zip(parts, labels, strict=True)
+    ]
+    return sys.modules["dask.dataframe"].concat(frames, axis=1, ignore_unknown_divisions=True)
+
+
+def is_partitioned(X: Any) -> bool:
     return isinstance(X, str | os.PathLike) or _is_instance(X, "dask.dataframe", "DataFrame")
 
 

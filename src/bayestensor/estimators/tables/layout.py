@@ -30,19 +30,22 @@ class Layout:
     """The columns of the place."""
     places: Array | None = None
     """(S, len(joined)) its sites, in their units."""
+    is_stacked: bool = False
+    """Whether the last column is not the user's, but says which target a reading is of."""
 
     @classmethod
     def of(
-        cls, columns: list[Column], table: Table, kernels: Any, apart: Sequence[int]
+        cls, columns: list[Column], table: Table, kernels: Any, apart: Sequence[int], is_stacked: bool
     ) -> tuple[Self, Table]:
         """And the table by its modes. Columns with different numbers in `apart` are not joined by default."""
+        own = columns[: len(columns) - is_stacked]
         table, codes = categories.renumbered(
-            table, [k for k, each in enumerate(columns) if each.kind == "category"]
+            table, [k for k, each in enumerate(own) if each.kind == "category"]
         )
         columns = [replace(column, codes=codes.get(k)) for k, column in enumerate(columns)]
         joined = _given(columns, kernels) or _found(columns, table, kernels, apart)
         if not joined:
-            return cls(columns), table
+            return cls(columns, is_stacked=is_stacked), table
         sites = places.combinations_of(table, joined, places.MOST_PLACES)
         if sites is None:
             raise ValueError(
@@ -50,11 +53,15 @@ class Layout:
                 "distinct places, the limit. Round them, or do not join them."
             )
         values = np.column_stack([columns[k].sites[at] for k, at in zip(joined, sites.T, strict=True)])
-        return cls(columns, tuple(joined), values), places.joined(table, joined, sites)
+        return cls(columns, tuple(joined), values, is_stacked), places.joined(table, joined, sites)
 
     @property
     def names(self) -> list[Hashable]:
         return [column.name for column in self.columns]
+
+    @property
+    def own_columns(self) -> list[Column]:
+        return self.columns[: len(self.columns) - self.is_stacked]
 
     @cached_property
     def place(self) -> Place | None:
@@ -92,7 +99,16 @@ class Layout:
         return self.mode_of[position_of(name, self.names, option)]
 
     def queries(self, frame: pd.DataFrame) -> list[Query]:
-        return [mode.query(frame if isinstance(mode, Place) else frame[mode.name]) for mode in self.modes]
+        """Along the modes of the user's columns."""
+        modes = self.modes[: len(self.modes) - self.is_stacked]
+        return [mode.query(frame if isinstance(mode, Place) else frame[mode.name]) for mode in modes]
+
+    def periods(self, kernels: Any) -> list[list[float] | None]:
+        chosen = dict(zip(self.mode_of, kernels_by_column(kernels, self.names), strict=True))
+        return [
+            None if isinstance(mode, Place) or chosen[k] else mode.periods
+            for k, mode in enumerate(self.modes)
+        ]
 
     def priors(self, kernels: Any) -> list[Prior]:
         chosen = dict(zip(self.mode_of, kernels_by_column(kernels, self.names), strict=True))

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayestensor.entry.data.donors import RowSample
 from bayestensor.estimators.tables import frames as tables
+from bayestensor.estimators.tables.training import Counts, Indexed, Plan, Request, Training
 from bayestensor.foundations.parquet import dataset_options, parquet_files
 from bayestensor.foundations.typing import Array
 
@@ -26,24 +28,27 @@ _MOST_SITES = 2_000_000
 _ROWS_PER_PART = 2**20
 
 
-def training_set(X: Any, y: Any, sample_weight: Any, kernels: Any) -> tables.Training:
-    frame, target_name = _opened(X), y if isinstance(y, str) else getattr(y, "name", None)
+def training_set(X: Any, y: Any, sample_weight: Any, censored: Any, request: Request) -> Training:
+    frame = _opened(X)
+    names = tables.names_in(y, frame) or tables.target_names(getattr(y, "_meta", y))
     # As columns of one frame, they stay row for row with X however Dask fuses its partitions.
-    frame, y = _as_column(frame, y, "y")
-    frame, sample_weight = _as_column(frame, sample_weight, "sample_weight")
-    tables.as_frame(tables.split_off_named(frame._meta_nonempty, y, sample_weight)[0])
-    parts = [dask.delayed(_checked)(part, y, sample_weight) for part in frame.to_delayed()]
-    surveys = [dask.delayed(_survey)(part) for part in parts]
-    distinct, n_rows = tree_reduced(_joined, surveys).compute()
-    tables.require_rows(n_rows)
-    columns = tables.columns_of(distinct, kernels)
-    shared = dask.delayed(partial(tables.entries_of, columns), traverse=False)
-    table = DaskTable.of(
-        [shared(part) for part in parts],
-        [len(column.sites) for column in columns],
-        -(-n_rows // _ROWS_PER_PART),
-    )
-    return tables.Training(columns, target_name, table, n_rows)
+    frame, y = _as_columns(frame, y, "y")
+    frame, sample_weight = _as_columns(frame, sample_weight, "sample_weight")
+    frame, censored = _as_columns(frame, censored, "censored")
+    tables.as_frame(tables.split_off_named(frame._meta_nonempty, y, sample_weight, censored)[0])
+    parts = [dask.delayed(_checked)(part, y, sample_weight, censored) for part in frame.to_delayed()]
+    distinct, counts = tree_reduced(_joined, [dask.delayed(_survey)(part) for part in parts]).compute()
+    counts.check(names)
+    columns = tables.columns_of(distinct, request.kernels)
+    index = dask.delayed(partial(Indexed.of, columns), traverse=False)
+    indexed = dask.persist(*map(index, parts))
+    sample = tree_reduced(
+        RowSample.joined, [dask.delayed(Indexed.sample)(part) for part in indexed]
+    ).compute()
+    plan = Plan.of(columns, names, counts, sample, request.likelihood)
+    entries = dask.delayed(partial(Plan.entries, plan), traverse=False)
+    n_parts = -(-int(counts.readings.sum()) // _ROWS_PER_PART)
+    return Training(plan, DaskTable.of(list(map(entries, indexed)), plan.n_sites, n_parts))
 
 
 def answers(
@@ -57,16 +62,19 @@ def answers(
     return [results[label] for label in labels]
 
 
-def _as_column(frame: Any, values: Any, option: str) -> tuple[Any, str | None]:
-    if values is None or isinstance(values, str):
+def _as_columns(frame: Any, values: Any, option: str) -> tuple[Any, Any]:
+    if values is None or tables.names_in(values, frame):
         return frame, values
-    if not isinstance(values, dd.Series):
+    if isinstance(values, dd.Series):
+        return frame.assign(**{f"({option})": values}), f"({option})"
+    if not isinstance(values, dd.DataFrame):
         raise TypeError(f"With a partitioned X, {option} must be the name of a column, or a Dask Series.")
-    return frame.assign(**{f"({option})": values}), f"({option})"
+    columns = {f"({option} {name})": values[name] for name in values.columns}
+    return frame.assign(**columns), list(columns)
 
 
-def _checked(part: pd.DataFrame, y: str, sample_weight: str | None) -> tables.CheckedRows:
-    return tables.checked_rows(*tables.split_off_named(part, y, sample_weight))
+def _checked(part: pd.DataFrame, *names: Any) -> tables.CheckedRows:
+    return tables.checked_rows(*tables.split_off_named(part, *names))
 
 
 def _opened(X: Any) -> Any:
@@ -89,27 +97,27 @@ def _answered(
     return pd.DataFrame(dict(zip(labels, values, strict=True)), index=part.index)
 
 
-Survey = tuple[dict[Hashable, pd.Series], int]
+Survey = tuple[dict[Hashable, pd.Series], Counts]
 
 
 def _survey(rows: tables.CheckedRows) -> Survey:
-    distinct = {name: values.drop_duplicates() for name, values in rows.frame.items()}
-    return distinct, len(rows.frame)
+    distinct = {name: values.dropna().drop_duplicates() for name, values in rows.frame.items()}
+    return distinct, Counts.of(rows)
 
 
 def _joined(*surveys: Survey) -> Survey:
-    filled = [distinct for distinct, n_rows in surveys if n_rows] or [surveys[0][0]]
-    joined = {name: _union([part[name] for part in filled]) for name in filled[0]}
+    joined = {name: _union([distinct[name] for distinct, _ in surveys]) for name in surveys[0][0]}
     for name, values in joined.items():
         if len(values) > _MOST_SITES:
             raise ValueError(
                 f"Column {name!r} has more than {_MOST_SITES:,} distinct values, the limit with partitions. "
                 "Round it to the precision that matters."
             )
-    return joined, sum(n_rows for _, n_rows in surveys)
+    return joined, Counts._make(map(sum, zip(*(counts for _, counts in surveys), strict=True)))
 
 
 def _union(parts: list[pd.Series]) -> pd.Series:
+    parts = [part for part in parts if len(part)] or parts[:1]
     values = pd.concat(parts, ignore_index=True).drop_duplicates()
     # Partitions with different categories concatenate to plain values.
     return values.astype("category") if isinstance(parts[0].dtype, pd.CategoricalDtype) else values

@@ -1,6 +1,6 @@
 """A fitted functional model, and its state in a model file."""
 
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from math import prod
 from typing import Any, NamedTuple
 
@@ -11,19 +11,25 @@ from bayestensor.entry.field.covariance import Covariance
 from bayestensor.entry.field.kriging import Kriging
 from bayestensor.entry.field.space import Space
 from bayestensor.entry.forms import Form, TensorTrain
+from bayestensor.entry.likelihoods import LIKELIHOODS
+from bayestensor.entry.likelihoods.positive import POWERS
 from bayestensor.entry.predictive.components import Components
 from bayestensor.entry.predictive.discrepancy import Discrepancy
 from bayestensor.entry.predictive.distribution import Calibration
 from bayestensor.entry.predictive.posterior import Latent, Posterior
 from bayestensor.entry.priors import CategoricalPrior, MaternPrior, PeriodicPrior, PlacePrior, Places, Prior
+from bayestensor.entry.priors.structural import CycleTerm, StructuralPrior, Term, TrendTerm
 from bayestensor.estimators.migration import Format1Variance
 from bayestensor.estimators.tables.columns import Column
 from bayestensor.estimators.tables.layout import Layout
 from bayestensor.estimators.tables.places import Place
+from bayestensor.estimators.tables.targets import Target
 from bayestensor.foundations import packed
-from bayestensor.foundations.kernels import SMOOTHNESS
+from bayestensor.foundations.kernels import MOST_HARMONICS, SMOOTHNESS
 from bayestensor.foundations.smoother import Sites
 from bayestensor.foundations.typing import Array
+
+COUNTS = ("n_observations", "n_incomplete", "n_censored")
 
 _KERNELS: dict[str, type[Prior]] = {
     "matern": MaternPrior,
@@ -33,25 +39,20 @@ _KERNELS: dict[str, type[Prior]] = {
 }
 
 
-class Target(NamedTuple):
-    """The engine sees (y − offset) / scale."""
-
-    name: str | None
-    offset: float
-    scale: float
-
-
 class Fitted(NamedTuple):
     layout: Layout
-    target: Target
+    targets: list[Target]
+    donors: Array
+    """(n, columns) the sites of some complete rows."""
     posterior: Posterior
     components: list[Components]
     history: Array
     converged: bool
-    n_rows: int
+    counts: dict[str, int]
+    """Of rows, of those that lack a coordinate, and of censored readings."""
     n_outliers: int
     outlier_limit: float
-    held_out_errors: dict[str, float]
+    """In units of the latent."""
 
 
 def encoded(fitted: Fitted) -> dict[str, Any]:
@@ -60,7 +61,8 @@ def encoded(fitted: Fitted) -> dict[str, Any]:
     return {
         "columns": [vars(column) for column in layout.columns],
         "place": layout.place and {"columns": layout.joined, "sites": layout.places},
-        "target": fitted.target._asdict(),
+        "targets": [_encoded_target(target) for target in fitted.targets],
+        "donors": fitted.donors,
         "ranks": posterior.form.ranks,
         "order": posterior.form.order if isinstance(posterior.form, TensorTrain) else None,
         "factors": [_encoded_latent(latent) for latent in posterior.latents],
@@ -72,14 +74,13 @@ def encoded(fitted: Fitted) -> dict[str, Any]:
         "noise_column": posterior.noise_mode,
         "log_precision": posterior.log_precision and _encoded_latent(posterior.log_precision),
         "mean_relative_noise": posterior.mean_relative_noise,
-        "calibration": asdict(posterior.calibration),
+        "calibrations": [asdict(calibration) for calibration in posterior.calibrations],
         "field": posterior.field and _encoded_process(posterior.field),
         "discrepancy": posterior.discrepancy and _encoded_process(posterior.discrepancy),
         "format_1_variance": getattr(posterior.extra_variance, "state", None),
-        "held_out_rmse": fitted.held_out_errors,
         "elbo_history": fitted.history,
         "converged": fitted.converged,
-        "n_observations": fitted.n_rows,
+        **fitted.counts,
         "n_outliers": fitted.n_outliers,
         "outlier_limit": fitted.outlier_limit,
     }
@@ -88,10 +89,16 @@ def encoded(fitted: Fitted) -> dict[str, Any]:
 def decoded(state: dict[str, Any], form_type: type[Form]) -> Fitted:
     """Compiled loops do not check bounds, so every shape that reaches them is checked here."""
     place, ranks, noise_mode = state["place"], tuple(state["ranks"]), state["noise_column"]
-    layout = Layout([Column(**column) for column in state["columns"]])
+    targets = [_decoded_target(target) for target in state["targets"]]
+    n_latents = sum(len(target.latents) for target in targets)
+    layout = Layout([Column(**column) for column in state["columns"]], is_stacked=n_latents > 1)
+    if len(state["calibrations"]) != n_latents or (
+        n_latents > 1 and len(layout.columns[-1].sites) != n_latents
+    ):
+        raise ValueError("the targets do not suit the columns")
     if place is not None:
         sites = _shaped(place["sites"], len(place["sites"]), len(place["columns"]))
-        layout = Layout(layout.columns, tuple(place["columns"]), sites)
+        layout = Layout(layout.columns, tuple(place["columns"]), sites, layout.is_stacked)
     columns = layout.modes
     if form_type is TensorTrain:
         if sorted(state["order"]) != list(range(len(columns))):
@@ -117,7 +124,7 @@ def decoded(state: dict[str, Any], form_type: type[Form]) -> Fitted:
         noise_mode,
         None if noise_mode is None else _decoded_latent(state["log_precision"], columns[noise_mode], 1),
         float(state["mean_relative_noise"]),
-        Calibration(**state["calibration"]),
+        [Calibration(**calibration) for calibration in state["calibrations"]],
         space,
         state["field"] and _decoded_field(state["field"], space),
         discrepancy and Discrepancy(*_decoded_process(discrepancy, space), float(discrepancy["checked"])),
@@ -126,9 +133,33 @@ def decoded(state: dict[str, Any], form_type: type[Form]) -> Fitted:
     )
     components = [Components(**part) for part in state["components"]]
     history, converged = state["elbo_history"], bool(state["converged"])
-    screening = int(state["n_observations"]), int(state["n_outliers"]), float(state["outlier_limit"])
-    target, errors = Target(**state["target"]), dict(state["held_out_rmse"])
-    return Fitted(layout, target, posterior, components, history, converged, *screening, errors)
+    donors, sizes = np.asarray(state["donors"]), [len(column.sites) for column in layout.own_columns]
+    if (
+        donors.dtype.kind != "u"
+        or not len(donors)
+        or (_shaped(donors, len(donors), len(sizes)) >= sizes).any()
+    ):
+        raise ValueError("the donors do not suit the columns")
+    counts = {key: int(state[key]) for key in COUNTS}
+    screening = int(state["n_outliers"]), float(state["outlier_limit"])
+    return Fitted(layout, targets, donors, posterior, components, history, converged, counts, *screening)
+
+
+def _encoded_target(target: Target) -> dict[str, Any]:
+    latents = [{"likelihood": each.name, **asdict(each)} for each in target.latents]
+    return target._asdict() | {"latents": latents}
+
+
+def _decoded_target(state: dict[str, Any]) -> Target:
+    latents = [
+        LIKELIHOODS[each["likelihood"]](**{key: float(each[key]) for key in each if key != "likelihood"})
+        for each in state["latents"]
+    ]
+    if len(latents) != 1 + (state["turn_start"] is not None) or any(
+        getattr(each, "power", 1.0) not in POWERS for each in latents
+    ):
+        raise ValueError("a target has an unknown likelihood")
+    return Target(**state)._replace(latents=latents)
 
 
 def _encoded_process(process: Kriging | Discrepancy) -> dict[str, Any]:
@@ -152,6 +183,15 @@ def _decoded_field(state: dict[str, Any], space: Space) -> Kriging:
 
 def _encoded_latent(latent: Latent) -> dict[str, Any]:
     prior = latent.prior
+    if isinstance(prior, StructuralPrior):
+        terms = [
+            {key: getattr(term, key, None) for key in ("variance", "lengthscale", "period", "harmonics")}
+            for term in prior.terms
+        ]
+        return _encoded_latent(Latent(prior.matern, latent.sites)) | {
+            "terms": terms,
+            "has_matern": prior.has_matern,
+        }
     return {
         "kernel": next(name for name, kind in _KERNELS.items() if isinstance(prior, kind)),
         "nu": prior.places.nu if isinstance(prior, PlacePrior) else getattr(prior, "nu", None),
@@ -173,8 +213,20 @@ def _decoded_latent(state: dict[str, Any], column: Column | Place, width: int) -
     elif kind is PlacePrior:
         given["places"] = Places(coordinates, state["nu"])
     prior = kind(coordinates, **given)
+    if isinstance(prior, MaternPrior) and "terms" in state:
+        terms = [_decoded_term(term, coordinates, width) for term in state["terms"]]
+        prior = replace(StructuralPrior.of(prior, terms), has_matern=bool(state["has_matern"]))
     precision = _shaped(state["precision"], len(coordinates), packed.packed_size(width))
     return Latent(prior, Sites(precision, _shaped(state["shift"], len(coordinates), width)))
+
+
+def _decoded_term(state: dict[str, Any], coordinates: Array, width: int) -> Term:
+    scales = _shaped(state["variance"], width), _shaped(state["lengthscale"], width)
+    if state["period"] is None:
+        return TrendTerm(coordinates, *scales)
+    if state["harmonics"] not in range(1, MOST_HARMONICS + 1):
+        raise ValueError("a cycle has an impossible number of harmonics")
+    return CycleTerm(coordinates, *scales, period=float(state["period"]), harmonics=int(state["harmonics"]))
 
 
 def _shaped(array: Array, *shape: int) -> Array:

@@ -1,0 +1,65 @@
+"""Each target's calibration, noise level and held-out errors."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import linalg
+
+from bayestensor.entry.likelihoods import Gaussian, Likelihood, intervals
+from bayestensor.entry.predictive.calibration import calibrated
+from bayestensor.entry.predictive.checks import Checks
+from bayestensor.entry.predictive.distribution import Calibration
+from bayestensor.foundations.mixtures import Mixture
+from bayestensor.foundations.typing import Array
+
+_DRAWS, _ROUNDS = 4, 3
+
+
+class CheckedTarget(NamedTuple):
+    likelihood: Likelihood
+    calibration: Calibration
+    noise_std: float
+    """In the target's own units, as are the errors: its root mean square over the rows."""
+    errors: dict[str, float]
+
+    @classmethod
+    def of(
+        cls, likelihood: Likelihood, checks: Checks, noise: float, has_field: bool, n_readings: float
+    ) -> Self:
+        calibration = _calibrated(checks, noise, has_field, n_readings)
+        prediction = calibration.prediction(checks.mean, checks.variance, checks.noise)
+        readings = _readings(likelihood, checks)
+        errors = checks.errors(readings - likelihood.moments(calibration.mixture(prediction))[0])
+
+        noise_std = np.sqrt(calibration.noise_variance)
+        if isinstance(likelihood, Gaussian):
+            return cls(likelihood, calibration, float(likelihood.scale * noise_std), errors)
+        levels = checks.mean if len(checks.mean) else np.zeros(1)
+        stds = likelihood.moments(Mixture(levels, noise_std, np.ones(1)))[1]
+        return cls(likelihood, calibration, float(linalg.norm(stds) / np.sqrt(len(stds))), errors)
+
+
+def _calibrated(checks: Checks, noise: float, has_field: bool, n_readings: float) -> Calibration:
+    """Where a reading leaves an interval, draws from the prediction within it stand in, by turns."""
+    is_open = checks.lower < checks.upper
+    if not is_open.any():
+        return calibrated(checks, noise, has_field, n_readings)
+    exact, drawn = checks.where(~is_open), checks.where(np.flatnonzero(is_open).repeat(_DRAWS))
+    strata = np.arange(len(drawn.weight)) % _DRAWS
+    quantiles = (strata + np.random.default_rng(0).random(len(strata))) / _DRAWS
+    variance = drawn.variance + noise * drawn.noise
+    for _ in range(_ROUNDS):
+        target = intervals.drawn(drawn.mean, np.sqrt(variance), drawn.lower, drawn.upper, quantiles)
+        filled = Checks.joined([exact, drawn._replace(target=target, weight=drawn.weight / _DRAWS)])
+        calibration = calibrated(filled, noise, has_field, n_readings)
+        prediction = calibration.prediction(drawn.mean, drawn.variance, drawn.noise)
+        variance = prediction.signal + prediction.noise
+    return calibration
+
+
+def _readings(likelihood: Likelihood, checks: Checks) -> Array:
+    """From their intervals. One that holds several readings is censored, and gives NaN."""
+    reach = np.minimum(checks.upper - checks.lower, 1e3)
+    edge = np.where(np.isfinite(checks.lower), checks.lower, checks.upper - reach)
+    first, last = (likelihood.value(edge + share * reach) for share in (1e-6, 1 - 1e-6))
+    return np.where(first == last, first, np.nan)
