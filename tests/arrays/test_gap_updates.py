@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import bayestensor as bt
-from bayestensor.completion import grid
 from bayestensor.completion.data import GappyArray
-from bayestensor.completion.grid_doubt import _over_rectangles
-from bayestensor.completion.grid_runs import runs_with_gaps
-from bayestensor.completion.proposals import shaken
-from bayestensor.completion.slices import inverse_root
+from bayestensor.completion.inference import sweeps
+from bayestensor.completion.inference.crowding import runs_with_gaps
+from bayestensor.completion.inference.factor import inverse_root
+from bayestensor.completion.predictive.error_bars import _over_rectangles
+from bayestensor.completion.selection.proposals import shaken
 from bayestensor.entry.inference.sweep import sweep
 
 
@@ -24,7 +24,7 @@ def started(shape, rank, snr_db, order, seed=0):
     observed[1] &= shape[0] < 4  # A longer axis has an empty slice.
     observed.flat[0] = True
     data = GappyArray(bt.datasets.add_noise(truth, snr_db, rng)[0], observed, None, None)
-    return grid.started(data.entries(order), (truth / data.observations.unit).cores, data.noise)
+    return sweeps.started(data.entries(order), (truth / data.observations.unit).cores, data.noise)
 
 
 def naive_squares(fit):
@@ -79,7 +79,7 @@ def test_the_elbo_never_falls(shape, rank, snr_db, seed):
     fit = started(tuple(shape), rank, snr_db, tuple(range(len(shape))), seed)
     for _ in range(8):
         sweep(fit)
-    grid.converge(fit, 0.0, 20, lambda _: None)
+    sweeps.converge(fit, 0.0, 20, lambda _: None)
     assert np.diff(fit.history).min() > -1e-4
 
 
@@ -89,8 +89,8 @@ def test_momentum_gets_further_than_twice_as_many_plain_sweeps():
     observed = np.broadcast_to(rng.random((25, 20)) < 0.25, truth.shape).copy()
     data = GappyArray(bt.datasets.add_noise(truth, 20, rng)[0], observed, None, None)
     start = shaken(truth / data.observations.unit, rng).cores
-    plain, with_momentum = (grid.started(data.entries((0, 1, 2)), start, data.noise) for _ in range(2))
-    grid.converge(with_momentum, 0.0, 25, lambda _: None)
+    plain, with_momentum = (sweeps.started(data.entries((0, 1, 2)), start, data.noise) for _ in range(2))
+    sweeps.converge(with_momentum, 0.0, 25, lambda _: None)
     for _ in range(50):
         sweep(plain)
     assert with_momentum.elbo > plain.elbo

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from bayestensor.completion.grid import GridEntries, GridNoise
+from bayestensor.completion.inference.entries import GridEntries, GridNoise
 from bayestensor.dense.data.blocks import slabs
 from bayestensor.dense.data.chains import ArrayChain
 from bayestensor.dense.data.observations import Observations
@@ -64,6 +64,7 @@ class GappyArray:
         self._rows, self._columns = _observed_shares(self.observed)
         self.least_variance = self.observations.resolution**2
         self._held_out, self._held_out_values = np.zeros(0, np.intp), np.zeros(0)
+        self._weights: Array | None = None
         self._entries: dict[Order, GridEntries] = {}
 
     @property
@@ -75,8 +76,22 @@ class GappyArray:
     def noise(self) -> GridNoise:
         known = self.observations.known_variance
         return GridNoise(
-            self.count, 1 / (known or 1), least_variance=self.least_variance, is_known=known is not None
+            self.count,
+            1 / (known or 1),
+            least_variance=self.least_variance,
+            is_known=known is not None,
+            log_weights=0.0 if self._weights is None else float(np.log(self.weights[self.observed]).sum()),
         )
+
+    @property
+    def weights(self) -> Array:
+        """Each cell's precision over the mean of the observed cells', and zero in the gaps."""
+        if self._weights is None:
+            return self.observed
+        return self._weights * self.observed / self._weights[self.observed].mean()
+
+    def reweigh(self, weights: Array | None) -> None:
+        self._weights, self._entries = weights, {}
 
     @property
     def mean(self) -> float:
@@ -91,10 +106,13 @@ class GappyArray:
 
     def entries(self, order: Order) -> GridEntries:
         if order not in self._entries:
-            sources = [laid_out(Source(array), order) for array in (self.values, self.observed)]
-            values, observed = (source.array.transpose(order) for source in sources)
+            weights = self.weights
+            weighted = self.values if self._weights is None else self.values * weights
+            sources = [laid_out(Source(array), order) for array in (weighted, weights)]
+            values, weights = (source.array.transpose(order) for source in sources)
+            values = values if self._weights is None else self.values.transpose(order)
             chains = (ArrayChain(_Unscaled(source), order, source) for source in sources)
-            self._entries = {order: GridEntries(values, observed, *(chain.contractions for chain in chains))}
+            self._entries = {order: GridEntries(values, weights, *(chain.contractions for chain in chains))}
         return self._entries[order]
 
     def stand_in(self, model: Train) -> Observations:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestensor.completion.slices import solve_slices
+from bayestensor.completion.inference.factor import solve_slices
 from bayestensor.foundations import cores as algebra
 from bayestensor.foundations import packed
 from bayestensor.foundations.cores import Cores

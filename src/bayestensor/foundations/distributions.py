@@ -43,14 +43,15 @@ class Gamma(NamedTuple):
 
 
 def noise_update(
-    count: float, squares: float, prior: Gamma, known_variance: float | None = None
+    count: float, squares: float, prior: Gamma | None, known_variance: float | None = None
 ) -> tuple[float, float]:
     """After `count` residuals with this expected sum of squares: 1/⟨τ⟩, and the noise's part of the ELBO.
 
     That part is the expected log-likelihood less the divergence of τ, which at the optimum is the ratio of
-    the two Gamma normalisers.
+    the two Gamma normalisers. Without a prior, the variance is the likeliest one.
     """
-    if known_variance is not None:
+    if known_variance is not None or prior is None:
+        known_variance = known_variance or squares / count
         return known_variance, -(
             count * (LOG_TWO_PI + math.log(known_variance)) + squares / known_variance
         ) / 2

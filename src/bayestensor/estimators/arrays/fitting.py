@@ -58,7 +58,7 @@ def kind_of(posterior: Posterior) -> str:
 
 def restored_posterior(kind: str, state: dict[str, Any]) -> Posterior:
     if kind == "gaps":
-        from bayestensor.completion.slice_posterior import SlicePosterior
+        from bayestensor.completion.predictive.posterior import SlicePosterior
 
         return SlicePosterior(**state)
     return {"variational": VariationalPosterior, "gibbs": SampledPosterior}[kind](**state)
@@ -84,8 +84,8 @@ def _fit_complete(array: Any, request: Request) -> Outcome:
 
 def _fit_with_gaps(array: Any, request: Request) -> Outcome:
     from bayestensor.completion.data import GappyArray
-    from bayestensor.completion.search import GapSearch
-    from bayestensor.completion.slice_posterior import SlicePosterior
+    from bayestensor.completion.predictive.posterior import SlicePosterior
+    from bayestensor.completion.selection.search import GapSearch
 
     if request.sampling is not None:
         raise ValueError(

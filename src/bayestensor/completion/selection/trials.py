@@ -8,9 +8,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from bayestensor.completion import grid
 from bayestensor.completion.data import GappyArray
-from bayestensor.completion.grid_doubt import crowding
+from bayestensor.completion.inference import sweeps
+from bayestensor.completion.inference.crowding import crowding
+from bayestensor.completion.inference.entries import GridFit, mean_cores
 from bayestensor.dense.selection.ranks import Settings
 from bayestensor.dense.train.shapes import feasible_ranks
 from bayestensor.foundations.comparison import Gain, paired_sums
@@ -35,12 +36,12 @@ _JAMMED = 1.5
 
 class Trial(NamedTuple):
     train: Train
-    fit: grid.GridFit
+    fit: GridFit
     held_out_errors: Array
 
     @classmethod
-    def of(cls, fit: grid.GridFit, order: Order, data: GappyArray) -> "Trial":
-        train = Train(grid.mean_cores(fit), order)
+    def of(cls, fit: GridFit, order: Order, data: GappyArray) -> "Trial":
+        train = Train(mean_cores(fit), order)
         return cls(train, fit, data.held_out_errors(train))
 
     @property
@@ -67,18 +68,18 @@ def run_trial(
 ) -> Trial:
     """Fit well enough to compare, or if `rough` only to fill the gaps, perhaps from `first_precision`."""
     require_room(data.sizes(start.order), start.ranks)
-    fit = grid.started(data.entries(start.order), start.cores, data.noise)
+    fit = sweeps.started(data.entries(start.order), start.cores, data.noise)
     if first_precision is not None:
-        grid.sweep_at_precision(fit, first_precision)
+        sweeps.sweep_at_precision(fit, first_precision)
     tol = max(settings.tol, _TRIAL_TOL, rough * _ROUGH_GAIN * data.count / start.n_parameters)
-    has_stalled = grid.converge(fit, tol, min(settings.max_iter, _TRIAL_SWEEPS), settings.report)
+    has_stalled = sweeps.converge(fit, tol, min(settings.max_iter, _TRIAL_SWEEPS), settings.report)
     if not (has_stalled or rough) and is_jammed(fit):
         # Cut short, it would lose to any train that is wide enough to pass through the observed cells.
-        grid.converge(fit, tol, settings.max_iter, settings.report)
+        sweeps.converge(fit, tol, settings.max_iter, settings.report)
     return Trial.of(fit, start.order, data)
 
 
-def is_jammed(fit: grid.GridFit) -> bool:
+def is_jammed(fit: GridFit) -> bool:
     return bool(crowding(fit).max() > _JAMMED)
 
 

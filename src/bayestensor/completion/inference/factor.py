@@ -1,9 +1,11 @@
-"""The factor of a grid's axis: its slices are independent matrices, each N(0, A ⊗ B) with A and B learned.
+"""The factor of a grid's axis: its slices are independent matrices, each N(M, A ⊗ B) with A and B learned.
 
 Since A and B are full matrices, the prior has no preferred basis on either bond, and a component that the
-data do not support loses its variance and dies.
+data do not support loses its variance and dies. The common mean M is N(0, c A ⊗ B), where c is zero unless
+the data shows a mean. It is what a slice falls back on where it has no cells.
 """
 
+import math
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -16,6 +18,7 @@ from bayestensor.foundations.typing import Array
 
 _DIRECT_SIDE = 16
 _LARGEST_RAISE = 1e4
+_CENTRE_STEPS = 3
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class SliceFactor:
     """A⁻¹."""
     right_precision: Array
     """B⁻¹."""
+    centre: Array
+    """(R,) E[M]."""
     sites: Sites
     divergence: float
 
@@ -51,13 +56,14 @@ class SliceFactor:
     def updated(self, sites: Sites) -> Self:
         """The exact posterior for these sites, and then a better prior for that posterior."""
         precision = packed.unpack(sites.precision)
-        precision += np.kron(self.left_precision, self.right_precision)
-        mean, root = solve_slices(precision, sites.shift)
+        precision += (prior := np.kron(self.left_precision, self.right_precision))
+        mean, root = solve_slices(precision, sites.shift + prior @ self.centre)
         # An empty slice only echoes the old prior, and would hold the new one back.
         seen = sites.precision.any(axis=1)
         if seen.all() or not seen.any():
             return self._with_best_prior(mean, root, self.right_precision, sites)
         part = self._with_best_prior(mean[seen], root[seen], self.right_precision, sites)
+        mean[~seen] = part.centre
         root[~seen] = np.kron(
             *(inverse_root(side.copy()) for side in (part.left_precision, part.right_precision))
         )
@@ -70,17 +76,39 @@ class SliceFactor:
 
     @classmethod
     def _with_best_prior(cls, mean: Array, root: Array, right_precision: Array, sites: Sites) -> Self:
-        size, right = len(mean), len(right_precision)
-        left = mean.shape[1] // right
-        second = _second_moments(mean, root)
-        scatter = packed.unpack(second.mean(axis=0)).reshape(left, right, left, right)
-        left_root = inverse_root(np.einsum("abcd,bd->ac", scatter, right_precision) / right)
-        left_precision = left_root.T @ left_root
-        right_root = inverse_root(np.einsum("abcd,ac->bd", scatter, left_precision) / left)
-        # At the best B the trace in the divergence cancels its constant, leaving the determinants.
-        prior = size * (right * _log_determinant(left_root) + left * _log_determinant(right_root))
-        divergence = -prior - _log_determinant(root)
-        return cls(mean, root, second, left_precision, right_root.T @ right_root, sites, divergence)
+        """The better of a prior around zero and one around a common mean, which costs log n (BIC)."""
+        size, width = mean.shape
+        covariances = packed.pack(root.mT @ root)
+        second, average = covariances + packed.outer(mean), mean.mean(axis=0)
+        about_average = packed.unpack(covariances.mean(axis=0)) + (mean - average).T @ (mean - average) / size
+        *sides, cost = _best_sides(about_average + np.outer(average, average), right_precision, size)
+        centre = np.zeros(width)
+        if size > 2:
+            # The mean's variance over that of an average of slices around zero, 1 + n c, is found in turn.
+            left, right = sides
+            for _ in range(_CENTRE_STEPS):
+                excess = max(size * float(average @ np.kron(left, right) @ average) / width, 1.0)
+                left, right, other = _best_sides(
+                    about_average + np.outer(average, average / excess), right, size
+                )
+                if excess == 1:
+                    break
+            if (other := other + width * math.log(excess) / 2 + math.log(mean.size)) < cost:
+                sides, cost, centre = [left, right], other, average * (1 - 1 / excess)
+        return cls(mean, root, second, sides[0], sides[1], centre, sites, cost - _log_determinant(root))
+
+
+def _best_sides(scatter: Array, right_precision: Array, size: int) -> tuple[Array, Array, float]:
+    """A⁻¹ and then B⁻¹ for the mean scatter of `size` slices, and the prior's part of the divergence."""
+    right = len(right_precision)
+    left = len(scatter) // right
+    scatter = scatter.reshape(left, right, left, right)
+    left_root = inverse_root(np.einsum("abcd,bd->ac", scatter, right_precision) / right)
+    left_precision = left_root.T @ left_root
+    right_root = inverse_root(np.einsum("abcd,ac->bd", scatter, left_precision) / left)
+    # At the best B the trace in the divergence cancels its constant, leaving the determinants.
+    cost = -size * (right * _log_determinant(left_root) + left * _log_determinant(right_root))
+    return left_precision, right_root.T @ right_root, cost
 
 
 def as_core(form: Form, mode: int, slices: Array) -> Array:

@@ -1,11 +1,16 @@
 """How much the observed cells of a grid can say about each run of neighbouring cores."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from bayestensor.foundations.typing import Array
+
+if TYPE_CHECKING:
+    from bayestensor.completion.inference.entries import GridFit
+
+LEAST_SPARE = 0.1
 
 
 class Run(NamedTuple):
@@ -55,3 +60,21 @@ def runs_with_gaps(observed: Array, count: int) -> list[Run]:
             if cells is not observed:
                 runs.append(Run(start, stop, np.bincount(cells.ravel())))
     return [run for run in runs if run.absent]
+
+
+def crowding(fit: "GridFit") -> Array:
+    """For each mode, the factor by which its variance would grow if the other cores were not taken as known.
+
+    The variance of least squares goes as 1 / (equations − unknowns), and a core's own posterior counts only
+    its own unknowns. The most crowded run of cores counts, as far as it has gaps: without them the cores are
+    orthogonal, and do not disturb each other.
+    """
+    own, ranks = np.array([factor.freedom.sum() for factor in fit.factors]), fit.form.ranks
+    factors = np.ones(len(own))
+    for run in fit.entries.runs:
+        modes, equations = slice(run.start, run.stop), run.equations(ranks)
+        numbers, turns = run.unknowns(fit.entries.values.shape, ranks)
+        unknowns = own[modes].sum() * (1 - turns / numbers)
+        spare = max(equations - unknowns, LEAST_SPARE * equations)
+        factors[modes] = np.maximum(factors[modes], 1 + run.absent * (unknowns - own[modes]) / spare)
+    return factors

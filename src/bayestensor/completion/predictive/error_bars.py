@@ -4,17 +4,19 @@ import itertools
 import math
 import operator
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from bayestensor.completion.grid import GridFit, mean_cores, precisions
-from bayestensor.completion.slices import SliceFactor, inverse_root
+from bayestensor.completion.inference.crowding import LEAST_SPARE, crowding
+from bayestensor.completion.inference.entries import GridFit, mean_cores
+from bayestensor.completion.inference.factor import SliceFactor, inverse_root
 from bayestensor.foundations import cores as algebra
+from bayestensor.foundations import packed
 from bayestensor.foundations.typing import Array
 
-_LEAST_SPARE = 0.1
 # A component stands clear of the noise with this many noise variances for each of its numbers. This and the
 # factor below were set on synthetic trains of eight shapes, with 10% to 97% of their cells missing.
 _CLEAR = 8.0
@@ -37,7 +39,7 @@ def slice_errors(fit: GridFit) -> Iterator[SliceErrors]:
     only pulls the slice towards zero. With Σ = (Λ₀ + Λ)⁻¹, the mean of a slice like the others, of scatter S,
     errs by Σ (Λ + D + D S D) Σ, which crowding widens, plus Σ Λ₀ Σ, from a prior that is itself in doubt.
     """
-    for mode, (crowded, (precision, pull)) in enumerate(zip(crowding(fit), precisions(fit), strict=True)):
+    for mode, (crowded, (precision, pull)) in enumerate(zip(crowding(fit), _precisions(fit), strict=True)):
         factor = fit.factors[mode]
         prior = np.kron(factor.left_precision, factor.right_precision)
         weights = crowded * _beside_turns(fit.form.ranks, mode, precision)
@@ -52,7 +54,7 @@ def slice_errors(fit: GridFit) -> Iterator[SliceErrors]:
         bias = pull @ np.linalg.qr(factor.mean).R.T / math.sqrt(known.sum())
         error = weights[:, None, None] * (from_data + pull @ root.mT + bias @ bias.mT)
         error += _student(_independent_slices(factor, known)) * from_prior
-        average = factor.mean.sum(axis=0) / known.sum()
+        average = (factor.mean - factor.centre).sum(axis=0) / known.sum()
         losses = np.vecmat(root @ (prior @ average), root)
         yield SliceErrors(_cholesky(error[:, ::-1, ::-1]).mT[:, ::-1, ::-1] @ root, losses)
 
@@ -69,7 +71,7 @@ def _beside_turns(ranks: Sequence[int], mode: int, precision: Array) -> Array:
     """
     turns = sum(rank**2 for rank in ranks[max(mode - 1, 0) : mode + 1]) / 2
     traces = np.einsum("sii->s", precision)
-    return np.maximum(1 - turns / precision.shape[1] * traces / (traces.sum() or 1.0), _LEAST_SPARE)
+    return np.maximum(1 - turns / precision.shape[1] * traces / (traces.sum() or 1.0), LEAST_SPARE)
 
 
 def hidden_variance(fit: GridFit, limits: Sequence[int]) -> float:
@@ -105,7 +107,7 @@ def _signal_in_residuals(fit: GridFit) -> float:
     mean over the observed rectangles counts as far as it passes two standard errors, in the best unfolding.
     """
     counts = _over_rectangles(fit.entries.observed.astype(float, order="C")).clip(1)
-    totals = _over_rectangles(fit.entries.residuals(mean_cores(fit))) * fit.noise.precision**2
+    totals = _over_rectangles(fit.entries.scores(mean_cores(fit))) * fit.noise.precision**2
     # Each rectangle is counted four times, so that a standard error is 2 / √count.
     return math.sqrt(_HIDDEN_RANK * np.max(totals / counts - 4 / np.sqrt(counts), initial=0.0))
 
@@ -143,7 +145,7 @@ def _independent_slices(factor: SliceFactor, known: Array) -> float:
     is summed for as long as the correlation stands two standard errors above zero.
     """
     whitening = np.kron(_cholesky(factor.left_precision), _cholesky(factor.right_precision))
-    white, count = factor.mean @ whitening, float(known.sum())
+    white, count = (factor.mean - factor.centre) @ whitening, float(known.sum())
     centred = white - np.outer(known, known @ white / count)
     power = np.square(np.abs(np.fft.rfft(centred, 2 * len(white), axis=0))).sum(axis=1)
     total, lagged = np.split(np.fft.irfft(power)[: len(white)], [1])
@@ -156,19 +158,9 @@ def _student(n_slices: float) -> float:
     return float(special.stdtrit(n_slices, 0.95) / special.ndtri(0.95)) ** 2
 
 
-def crowding(fit: GridFit) -> Array:
-    """For each mode, the factor by which its variance would grow if the other cores were not taken as known.
-
-    The variance of least squares goes as 1 / (equations − unknowns), and a core's own posterior counts only
-    its own unknowns. The most crowded run of cores counts, as far as it has gaps: without them the cores are
-    orthogonal, and do not disturb each other.
-    """
-    own, ranks = np.array([factor.freedom.sum() for factor in fit.factors]), fit.form.ranks
-    factors = np.ones(len(own))
-    for run in fit.entries.runs:
-        modes, equations = slice(run.start, run.stop), run.equations(ranks)
-        numbers, turns = run.unknowns(fit.entries.values.shape, ranks)
-        unknowns = own[modes].sum() * (1 - turns / numbers)
-        spare = max(equations - unknowns, _LEAST_SPARE * equations)
-        factors[modes] = np.maximum(factors[modes], 1 + run.absent * (unknowns - own[modes]) / spare)
-    return factors
+def _precisions(fit: GridFit) -> Iterator[tuple[Array, Array]]:
+    """For each mode, its slices' precisions from the data, and the part due to the other cores' spread."""
+    moments = fit.moments()
+    certain = replace(moments, seconds=[packed.outer(mean) for mean in moments.means])
+    for whole, of_means in zip(*map(fit.entries.site_precisions, (moments, certain)), strict=True):
+        yield whole, whole - of_means

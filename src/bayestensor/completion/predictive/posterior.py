@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayestensor.completion.grid import GridFit, mean_cores
-from bayestensor.completion.grid_doubt import slice_errors
-from bayestensor.completion.slices import squared_core
+from bayestensor.completion.inference.entries import GridFit, mean_cores
+from bayestensor.completion.inference.factor import squared_core
+from bayestensor.completion.predictive.error_bars import slice_errors
 from bayestensor.dense.train.posterior import Posterior
 from bayestensor.entry.forms import TensorTrain
 from bayestensor.foundations import cores as algebra

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayestensor.completion.data import GappyArray
-from bayestensor.completion.trials import Trial, quick_ranks, without_dead
+from bayestensor.completion.selection.trials import Trial, quick_ranks, without_dead
 from bayestensor.dense.data.observations import Observations
 from bayestensor.dense.selection.ranks import Settings
 from bayestensor.dense.selection.search import Ranks, choose

@@ -9,11 +9,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayestensor.completion import grid
 from bayestensor.completion.data import GappyArray
-from bayestensor.completion.grid_doubt import crowding, hidden_variance
-from bayestensor.completion.proposals import Proposal, Proposer, shaken
-from bayestensor.completion.trials import Trial, is_jammed, require_room, run_trial, without_dead
+from bayestensor.completion.inference import sweeps
+from bayestensor.completion.inference.crowding import crowding
+from bayestensor.completion.predictive.error_bars import hidden_variance
+from bayestensor.completion.selection.proposals import Proposal, Proposer, shaken
+from bayestensor.completion.selection.pruning import without_weakest
+from bayestensor.completion.selection.trials import Trial, is_jammed, require_room, run_trial, without_dead
 from bayestensor.dense.selection.ranks import Settings
 from bayestensor.dense.selection.search import Ranks
 from bayestensor.dense.train.reorder import reordered
@@ -80,8 +82,8 @@ class GapSearch:
         leads = {model: (elbo - fit.elbo) / data.count for model, elbo in self.others.items()}
         leads.pop((train.order, train.ranks), None)
         if data.put_back():
-            fit = grid.started(data.entries(train.order), train.cores, data.noise)
-        self.converged = grid.converge(fit, settings.tol, settings.max_iter, settings.report)
+            fit = sweeps.started(data.entries(train.order), train.cores, data.noise)
+        self.converged = sweeps.converge(fit, settings.tol, settings.max_iter, settings.report)
         self.best = Trial.of(fit, train.order, data)
         if is_jammed(fit):
             self.best = self._settled(self.best)
@@ -131,7 +133,7 @@ class GapSearch:
         if was_held:
             self.others.clear()
             self.best = self._trial(self.best.train)
-            has_stalled = grid.converge(self.best.fit, settings.tol, settings.max_iter, settings.report)
+            has_stalled = sweeps.converge(self.best.fit, settings.tol, settings.max_iter, settings.report)
             self.best = Trial.of(self.best.fit, self.best.train.order, data)
             if has_stalled and not self._is_at_floor():
                 self._search(self.best.train)
@@ -194,7 +196,7 @@ class GapSearch:
     def _settled(self, trial: Trial) -> Trial:
         """Jammed cores creep along valleys where the ELBO is nearly flat, but the gaps' values are not."""
         settings = self.settings
-        grid.converge(trial.fit, _FINER * settings.tol, settings.max_iter, settings.report)
+        sweeps.converge(trial.fit, _FINER * settings.tol, settings.max_iter, settings.report)
         return Trial.of(trial.fit, trial.train.order, self.data)
 
     def _is_thin(self) -> bool:
@@ -282,7 +284,7 @@ class GapSearch:
         train, fit, _ = self.best
         if train.ranks[bond] == 1:
             return None
-        cores, loss = grid.without_weakest(fit, bond)
+        cores, loss = without_weakest(fit, bond)
         ranks = [rank - (at == bond) for at, rank in enumerate(train.ranks)]
         smaller = Train(cores, train.order).round(0.0, feasible_ranks(self.data.sizes(train.order), ranks))
         rounding = _COARSE_VARIANCE * fit.entries.energy * fit.noise.precision

@@ -1,0 +1,1 @@
+"""What a fit says of any cell, seen or not."""
