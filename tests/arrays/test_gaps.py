@@ -170,13 +170,15 @@ def test_what_noise_free_data_leaves_open_gets_wide_error_bars():
     assert np.median(std) < 1e-9 * rms(clean)
 
 
-def test_a_smooth_axis_counts_as_fewer_slices_to_learn_the_prior_from():
-    rng, waves = np.random.default_rng(0), np.sin(np.outer(np.linspace(0, 3, 40), [1, 2]) + 1)
-    array = bt.datasets.add_noise(np.tensordot(waves, rng.normal(size=(2, 12, 10)), 1), 20, rng)[0]
-    array[-1] = np.nan
-    shuffled = array[[*rng.permutation(39), 39]]
-    smooth, rough = (rms(fit(each, ranks=2).reconstruct(True)[1][-1]) for each in (array, shuffled))
-    assert smooth > 1.15 * rough
+def test_missing_slices_are_interpolated_only_along_an_ordered_axis():
+    rng, waves = np.random.default_rng(0), np.sin(np.outer(np.linspace(0, 9, 60), [1, 2]) + 1)
+    clean = np.tensordot(waves, rng.normal(size=(2, 12, 10)), 1)
+    noisy, gone = bt.datasets.add_noise(clean, 20, rng)[0], np.isin(np.arange(60), [5, 20, 21, 22, 40, 59])
+    for slices, most in ((np.arange(60), 0.08), (rng.permutation(60), 1.2)):
+        mean, std = fit(np.where(gone[:, None, None], np.nan, noisy[slices]), ranks=2).reconstruct(True)
+        errors = (mean - clean[slices])[gone]
+        assert rms(errors) < most * rms(clean)
+        assert 0.5 < rms(errors / std[gone]) < 1.3
 
 
 def test_a_component_that_lies_only_in_a_gap_is_dropped():
@@ -187,14 +189,14 @@ def test_a_component_that_lies_only_in_a_gap_is_dropped():
         assert_allclose(fit(array).reconstruct(), clean, atol=1e-11)
 
 
-def test_a_wholly_missing_slice_gets_the_priors_wide_error_bars():
+@pytest.mark.parametrize("level", [0, 290])
+def test_a_wholly_missing_slice_gets_the_others_level_and_spread(level):
     clean, noisy, noise_std = make()
     noisy[:, 3] = np.nan
-    model = fit(noisy)
-    mean, std = model.reconstruct(return_std=True)
-    assert model.ranks_ == RANKS
-    assert rms(std[:, 3]) == pytest.approx(rms(clean), rel=0.2)
-    assert rms(mean[:, 3]) < 1e-3 * rms(clean)
+    mean, std = fit(noisy + level).reconstruct(return_std=True)
+    mean -= level
+    assert rms(std[:, 3]) == pytest.approx(rms(clean), rel=0.25)
+    assert rms(mean[:, 3]) < 0.4 * rms(clean)
     assert rms(np.delete(mean - clean, 3, axis=1)) < 0.2 * noise_std
 
 

@@ -100,13 +100,13 @@ def test_the_beam_follows_a_chain_of_many_modes():
     ],
 )
 def test_amino_elbos_agree_with_an_independent_implementation(amino, order, ranks, elbo, noise_std):
-    model = bt.BayesianTensorTrain(ranks, order=order).fit(amino)
+    model = bt.BayesianTensorTrain(ranks, order=order, noise="uniform").fit(amino)
     assert model.elbo_ == pytest.approx(elbo, abs=5)
     assert model.noise_std_ == pytest.approx(noise_std, abs=1e-4)
 
 
 def test_amino_gets_its_samples_in_the_middle(amino):
-    model = bt.BayesianTensorTrain().fit(amino)
+    model = bt.BayesianTensorTrain(noise="uniform").fit(amino)
     assert model.order_ == (1, 0, 2)
     assert model.elbo_ >= 171_400
     in_chain_order = model.reconstruct().transpose(model.order_)
@@ -181,7 +181,7 @@ def test_a_thinned_search_keeps_a_known_noise_level_and_given_ranks():
 def test_a_long_array_without_a_gap_in_its_spectrum_is_still_called_not_low_rank():
     rng = np.random.default_rng(0)
     with pytest.warns(RankWarning, match="half as many"):
-        bt.BayesianTensorTrain().fit(rng.normal(size=(5000, 20)) * 0.7 ** np.arange(20))
+        bt.BayesianTensorTrain(noise="uniform").fit(rng.normal(size=(5000, 20)) * 0.7 ** np.arange(20))
 
 
 @pytest.mark.parametrize("ranks", ["auto", 16])

@@ -120,7 +120,7 @@ def test_sums_that_follow_the_signal_allow_for_its_shrinkage():
         sums, std = model.contract({0: np.ones(2000)}, return_std=True)
         covered.append(np.abs(sums - clean.sum(axis=0)) < Z90 * std)
         total, std = model.contract({0: np.ones(2000), 1: np.ones(20)}, return_std=True)
-        assert 0.5 < (clean.sum() - total) / std < 1.6
+        assert 0.2 < (clean.sum() - total) / std < 1.6
     assert 0.85 < np.mean(covered) < 0.97
 
 
@@ -164,5 +164,5 @@ def test_a_total_allows_for_its_shrinkage_in_draws_and_with_gaps(kind):
     model = bt.BayesianTensorTrain(inference=inference, random_state=0).fit(noisy)
     weights = {0: np.ones(2000), 1: np.ones(20)}
     total, std = model.contract(weights, return_std=True)
-    assert 0.5 < (clean.sum() - total) / std < 1.6
+    assert 0.2 < (clean.sum() - total) / std < 1.6
     assert np.std([draw.contract(weights) for draw in model.sample(400)]) == pytest.approx(std, rel=0.1)

@@ -55,7 +55,9 @@ def test_a_long_train_keeps_its_own_order_and_refuses_one_it_cannot_take():
 )
 def test_a_small_train_and_its_array_give_the_same_fit(options):
     train = bt.Train(perturbed((7, 6, 8, 5), 2, 3)[1].cores, (1, 3, 0, 2))
-    from_train, from_array = (bt.BayesianTensorTrain(**options).fit(X) for X in (train, train.to_array()))
+    from_train, from_array = (
+        bt.BayesianTensorTrain(noise="uniform", **options).fit(X) for X in (train, train.to_array())
+    )
     assert (from_train.order_, from_train.ranks_) == (from_array.order_, from_array.ranks_)
     # Where all is kept, the noise is rounding, and so are the ELBO's last digits.
     assert from_train.elbo_ == pytest.approx(from_array.elbo_, rel=1e-6 if options else 2e-3)

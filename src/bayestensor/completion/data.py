@@ -1,7 +1,9 @@
 """An array with gaps as each engine sees it: as entries, or as a complete stand-in."""
 
+import copy
 import itertools
 import math
+from collections.abc import Mapping
 
 import numpy as np
 from scipy import sparse
@@ -12,8 +14,10 @@ from bayestensor.dense.data.blocks import slabs
 from bayestensor.dense.data.chains import ArrayChain
 from bayestensor.dense.data.observations import Observations
 from bayestensor.dense.data.sources import Source
+from bayestensor.dense.noise.model import along
 from bayestensor.dense.selection.copies import laid_out
 from bayestensor.dense.train.shapes import middle_cut
+from bayestensor.dense.train.views import mapped
 from bayestensor.foundations.orders import Order
 from bayestensor.foundations.train import Train
 from bayestensor.foundations.typing import Array
@@ -26,6 +30,10 @@ _MOST_HELD_OUT = 50_000
 # A group of cells that is cut off from the rest matters from this share on, which needs this many missing.
 _LARGE_GROUP, _LEAST_MISSING = 0.1, 0.375
 _SAMPLED_CELLS = 2**13
+
+
+class Disconnected(ValueError):
+    """The observed cells do not tie the array together."""
 
 
 class GappyObservations(Observations):
@@ -54,7 +62,7 @@ class GappyArray:
     def __init__(
         self, array: Array, observed: Array, noise_std: float | None, noise_ratio: float | None
     ) -> None:
-        self.shape, self.observed = array.shape, np.ascontiguousarray(observed)
+        self.shape, self.observed = array.shape, np.array(observed, order="C")
         self.count = int(np.count_nonzero(observed))
         source = Source(np.where(observed, array, array.dtype.type(0)))
         self.observations = GappyObservations(source, self.count, noise_std, noise_ratio)
@@ -65,6 +73,9 @@ class GappyArray:
         self.least_variance = self.observations.resolution**2
         self._held_out, self._held_out_values = np.zeros(0, np.intp), np.zeros(0)
         self._weights: Array | None = None
+        self._scales: dict[int, Array] = {}
+        self.may_centre = False
+        """Whether the slices of a core may have a common mean."""
         self._entries: dict[Order, GridEntries] = {}
 
     @property
@@ -90,8 +101,15 @@ class GappyArray:
             return self.observed
         return self._weights * self.observed / self._weights[self.observed].mean()
 
-    def reweigh(self, weights: Array | None) -> None:
-        self._weights, self._entries = weights, {}
+    def weighted(self, precisions: Array, slice_levels: Mapping[int, Array]) -> "GappyArray":
+        """The same cells with these relative precisions, of which `slice_levels` are the separable part.
+
+        Weights leave the noisiest slices to their prior, which may therefore have a mean.
+        """
+        other = copy.copy(self)
+        other._weights, other._entries, other.may_centre = np.broadcast_to(precisions, self.shape), {}, True
+        other._scales = {axis: np.sqrt(levels / levels.mean()) for axis, levels in slice_levels.items()}
+        return other
 
     @property
     def mean(self) -> float:
@@ -106,29 +124,41 @@ class GappyArray:
 
     def entries(self, order: Order) -> GridEntries:
         if order not in self._entries:
-            weights = self.weights
-            weighted = self.values if self._weights is None else self.values * weights
-            sources = [laid_out(Source(array), order) for array in (weighted, weights)]
-            values, weights = (source.array.transpose(order) for source in sources)
-            values = values if self._weights is None else self.values.transpose(order)
-            chains = (ArrayChain(_Unscaled(source), order, source) for source in sources)
-            self._entries = {order: GridEntries(values, weights, *(chain.contractions for chain in chains))}
+            self._entries = {order: self.with_weights(self.weights, order)}
         return self._entries[order]
+
+    def with_weights(self, weights: Array, order: Order) -> GridEntries:
+        weighted = self.values if weights.dtype == bool else self.values * weights
+        sources = [laid_out(Source(array), order) for array in (weighted, weights)]
+        values = sources[0].array if weighted is self.values else self.values
+        chains = (ArrayChain(_Unscaled(source), order, source) for source in sources)
+        arrays = (array.transpose(order) for array in (values, sources[1].array))
+        return GridEntries(next(arrays), next(arrays), *(chain.contractions for chain in chains))
 
     def stand_in(self, model: Train) -> Observations:
         """The model, plus each residual over the share of cells observed around it.
 
-        On average that is the complete array, with the noise variance divided by the share observed.
+        On average that is the complete array, with the noise variance divided by the share observed. Its
+        slices are scaled to one noise level, which `unscaled` undoes, and its noisier cells are damped.
         """
-        filled = np.ascontiguousarray(model.to_array())
-        matrices = [array.reshape(len(self._rows), -1) for array in (filled, self.values, self.observed)]
+        filled, counted = np.ascontiguousarray(model.to_array()), self.observed
+        scales = math.prod(along(vector, axis, filled.ndim) for axis, vector in self._scales.items())
+        if self._weights is not None:
+            counted = self.weights * np.square(scales)
+            counted = np.minimum(counted / np.median(counted[self.observed]), 1.0)
+        matrices = [array.reshape(len(self._rows), -1) for array in (filled, self.values, counted)]
         for rows, columns in slabs(matrices[0].shape, _CACHED_CELLS):
             block, values, observed = (matrix[rows, columns] for matrix in matrices)
             # A floor on the local share keeps a lone cell in an empty region from becoming a spike.
             shares = np.outer(self._rows[rows] * self.share, self._columns[columns]).clip(self.share, 1)
             block += (values - block) * observed / shares
         known = self.observations.known_variance
-        return Observations(Source(filled), known and math.sqrt(known / self.share))
+        return Observations(
+            Source(filled / scales if self._scales else filled), known and math.sqrt(known / self.share)
+        )
+
+    def unscaled(self, train: Train) -> Train:
+        return mapped(train, self._scales) if self._scales else train
 
     def hold_out(self, fewest: int) -> bool:
         """Hide some observed cells from the fits, the same every time, unless they would be too few."""
@@ -146,8 +176,10 @@ class GappyArray:
         return len(self._held_out) > 0
 
     def held_out_errors(self, model: Train) -> Array:
-        """The squared error at each held-out cell."""
-        return np.square(model[np.unravel_index(self._held_out, self.shape)] - self._held_out_values)
+        """The weighted squared error at each held-out cell."""
+        cells = np.unravel_index(self._held_out, self.shape)
+        errors = np.square(model[cells] - self._held_out_values)
+        return errors if self._weights is None else errors * self._weights[cells]
 
     def _set_held_out(self, values: Array, *, is_observed: bool) -> None:
         self.values.put(self._held_out, values)
@@ -169,7 +201,7 @@ def _require_connected(observed: Array, count: int) -> None:
         if _are_split(sample[first], sample[second]):
             every = np.unravel_index(cells, observed.shape)
             if _are_split(every[first], every[second]):
-                raise ValueError(
+                raise Disconnected(
                     f"The observed cells fall into groups that share no position on axis {first} and none on "
                     f"axis {second}, so nothing determines the cells between them. Fit each group by itself."
                 )

@@ -117,6 +117,11 @@ class SliceBasis:
                 yield rows, columns, packed.outer(self.left[rows]), packed.outer(self.right[columns])
 
 
+def orthonormal_changes(cores: Cores, position: int) -> tuple[Array, Array]:
+    """S and T such that a slice U of the core at `position` has the norm of S U Tᵀ in the array."""
+    return _orthonormal_side(cores[:position])[1], _orthonormal_side(algebra.mirror(cores[position + 1 :]))[1]
+
+
 def _orthonormal_side(cores: Cores) -> tuple[Array, Array]:
     """Q `(cells, r)` with orthonormal columns, and T, such that the cores multiply out to Q T."""
     if not cores:

@@ -40,6 +40,13 @@ class ArrayPosterior(Protocol):
     def cell_std(self, indices: Array) -> Array: ...
 
 
+def block_of(selection: Selection, n_modes: int) -> Where | None:
+    """The block that a selection takes, unless it has weights."""
+    parts = [selection.get(axis, slice(None)) for axis in range(n_modes)]
+    where = tuple(part for part in parts if isinstance(part, slice))
+    return where if len(where) == n_modes else None
+
+
 def whole_array(
     posterior: ArrayPosterior, *, with_std: bool, noise: NoiseModel | None, empty: Array | None, lazy: bool
 ) -> list[Any]:

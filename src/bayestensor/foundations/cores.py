@@ -41,6 +41,17 @@ def full(cores: Cores) -> Array:
     return merge(cores).reshape([core.shape[1] for core in cores])
 
 
+def split(array: Array, rtol: float) -> list[Array]:
+    """A whole array as a train along its axes, within `rtol` times its norm (the TT-SVD)."""
+    cores, rest = [], array.reshape(1, -1)
+    for size in array.shape[:-1]:
+        unfolded = rest.reshape(len(rest) * size, -1)
+        frame = _leading_frame(unfolded, rtol**2 / (array.ndim - 1), None)
+        cores.append(frame.reshape(len(rest), size, -1))
+        rest = frame.T @ unfolded
+    return [*cores, rest[:, :, None]]
+
+
 def values_at(cores: Cores, indices: Array) -> Array:
     """The cells `(n,)` at `indices`, `(n, M)` in chain order."""
     slices = [np.ascontiguousarray(core.transpose(1, 0, 2)) for core in cores]

@@ -2,7 +2,7 @@
 
 Since A and B are full matrices, the prior has no preferred basis on either bond, and a component that the
 data do not support loses its variance and dies. The common mean M is N(0, c A ⊗ B), where c is zero unless
-the data shows a mean. It is what a slice falls back on where it has no cells.
+it is asked for and the data shows a mean. It is what a slice falls back on where it has no cells.
 """
 
 import math
@@ -37,16 +37,19 @@ class SliceFactor:
     """B⁻¹."""
     centre: Array
     """(R,) E[M]."""
+    may_centre: bool
     sites: Sites
     divergence: float
 
     @classmethod
-    def around(cls, core: Array, spread: float) -> Self:
+    def around(cls, core: Array, spread: float, may_centre: bool) -> Self:
         """A start at a core `(r_left, S, r_right)`, with this standard deviation on each element."""
         left, size, right = core.shape
         root = np.broadcast_to(spread * np.eye(left * right), (size, left * right, left * right))
         nothing = Sites(np.zeros((0, 0)), np.zeros((0, 0)))
-        return cls._with_best_prior(core.transpose(1, 0, 2).reshape(size, -1), root, np.eye(right), nothing)
+        return cls._with_best_prior(
+            core.transpose(1, 0, 2).reshape(size, -1), root, np.eye(right), nothing, may_centre
+        )
 
     @property
     def freedom(self) -> Array:
@@ -61,8 +64,8 @@ class SliceFactor:
         # An empty slice only echoes the old prior, and would hold the new one back.
         seen = sites.precision.any(axis=1)
         if seen.all() or not seen.any():
-            return self._with_best_prior(mean, root, self.right_precision, sites)
-        part = self._with_best_prior(mean[seen], root[seen], self.right_precision, sites)
+            return self._with_best_prior(mean, root, self.right_precision, sites, self.may_centre)
+        part = self._with_best_prior(mean[seen], root[seen], self.right_precision, sites, self.may_centre)
         mean[~seen] = part.centre
         root[~seen] = np.kron(
             *(inverse_root(side.copy()) for side in (part.left_precision, part.right_precision))
@@ -75,7 +78,9 @@ class SliceFactor:
         return replace(self, mean=mean, second=self.second + packed.outer(mean) - packed.outer(self.mean))
 
     @classmethod
-    def _with_best_prior(cls, mean: Array, root: Array, right_precision: Array, sites: Sites) -> Self:
+    def _with_best_prior(
+        cls, mean: Array, root: Array, right_precision: Array, sites: Sites, may_centre: bool
+    ) -> Self:
         """The better of a prior around zero and one around a common mean, which costs log n (BIC)."""
         size, width = mean.shape
         covariances = packed.pack(root.mT @ root)
@@ -83,7 +88,7 @@ class SliceFactor:
         about_average = packed.unpack(covariances.mean(axis=0)) + (mean - average).T @ (mean - average) / size
         *sides, cost = _best_sides(about_average + np.outer(average, average), right_precision, size)
         centre = np.zeros(width)
-        if size > 2:
+        if may_centre and size > 2:
             # The mean's variance over that of an average of slices around zero, 1 + n c, is found in turn.
             left, right = sides
             for _ in range(_CENTRE_STEPS):
@@ -95,7 +100,9 @@ class SliceFactor:
                     break
             if (other := other + width * math.log(excess) / 2 + math.log(mean.size)) < cost:
                 sides, cost, centre = [left, right], other, average * (1 - 1 / excess)
-        return cls(mean, root, second, sides[0], sides[1], centre, sites, cost - _log_determinant(root))
+        return cls(
+            mean, root, second, sides[0], sides[1], centre, may_centre, sites, cost - _log_determinant(root)
+        )
 
 
 def _best_sides(scatter: Array, right_precision: Array, size: int) -> tuple[Array, Array, float]:

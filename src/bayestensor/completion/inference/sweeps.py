@@ -19,15 +19,17 @@ from bayestensor.foundations.typing import Array
 _HELD_SWEEPS = 5
 
 
-def started(entries: GridEntries, cores: Cores, noise: GridNoise) -> GridFit:
+def started(entries: GridEntries, cores: Cores, noise: GridNoise, may_centre: bool = False) -> GridFit:
     """A fit that starts from a train, as uncertain as that train's residual suggests."""
     variance = max(entries.distance(cores) / entries.count, noise.least_variance)
     if not noise.is_known:
         noise = replace(noise, precision=1 / variance)
     (*frames, last), exponent = algebra.left_orthogonalize(cores)
     doubt = math.sqrt(variance / entries.count)
-    factors = [SliceFactor.around(frame, doubt) for frame in frames]
-    factors.append(SliceFactor.around(np.ldexp(last, exponent), doubt * math.sqrt(entries.values.size)))
+    factors = [SliceFactor.around(frame, doubt, may_centre) for frame in frames]
+    factors.append(
+        SliceFactor.around(np.ldexp(last, exponent), doubt * math.sqrt(entries.values.size), may_centre)
+    )
     form = TensorTrain(len(cores), tuple(frame.shape[2] for frame in frames))
     core = Core(np.ones(1), np.zeros((1, 1)), [np.ones(1)], 0.0, 0.0, math.inf)
     return Fit(form, factors, core, noise, entries, has_intercept=False)

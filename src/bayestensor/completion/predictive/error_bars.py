@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from bayestensor.completion.inference.crowding import LEAST_SPARE, crowding
-from bayestensor.completion.inference.entries import GridFit, mean_cores
+from bayestensor.completion.inference.entries import GridEntries, GridFit, mean_cores
 from bayestensor.completion.inference.factor import SliceFactor, inverse_root
+from bayestensor.completion.kriging import student
 from bayestensor.foundations import cores as algebra
 from bayestensor.foundations import packed
 from bayestensor.foundations.typing import Array
@@ -32,17 +32,20 @@ class SliceErrors(NamedTuple):
     """(S, R) what the prior takes from an average slice. It has one sign, so it adds up in sums."""
 
 
-def slice_errors(fit: GridFit) -> Iterator[SliceErrors]:
+def slice_errors(fit: GridFit, sandwich: GridEntries | None = None) -> Iterator[SliceErrors]:
     """For each mode in turn.
 
     A slice's precision is Λ₀ + Λ. The part D of Λ comes from the other cores' spread: it holds no data, and
     only pulls the slice towards zero. With Σ = (Λ₀ + Λ)⁻¹, the mean of a slice like the others, of scatter S,
     errs by Σ (Λ + D + D S D) Σ, which crowding widens, plus Σ Λ₀ Σ, from a prior that is itself in doubt.
+
+    Where the weights w are not the inverses of the variances v, `sandwich` has the weights w² v, and its
+    precision takes the place of the Λ in the middle.
     """
-    for mode, (crowded, (precision, pull)) in enumerate(zip(crowding(fit), _precisions(fit), strict=True)):
+    middles = None if sandwich is None else sandwich.site_precisions(fit.moments())
+    for mode, (weights, (precision, pull)) in enumerate(zip(widenings(fit), _precisions(fit), strict=True)):
         factor = fit.factors[mode]
         prior = np.kron(factor.left_precision, factor.right_precision)
-        weights = crowded * _beside_turns(fit.form.ranks, mode, precision)
         raised = precision + prior
         root = inverse_root(raised)
         # On noise-free data the rise of the diagonal outweighs the prior, and pulls on what is unseen.
@@ -52,8 +55,9 @@ def slice_errors(fit: GridFit) -> Iterator[SliceErrors]:
         from_data = np.eye(len(prior)) - from_prior
         known = _relative(np.einsum("sii->s", from_data))
         bias = pull @ np.linalg.qr(factor.mean).R.T / math.sqrt(known.sum())
-        error = weights[:, None, None] * (from_data + pull @ root.mT + bias @ bias.mT)
-        error += _student(_independent_slices(factor, known)) * from_prior
+        middle = from_data if middles is None else root @ next(middles) @ root.mT
+        error = weights[:, None, None] * (middle + pull @ root.mT + bias @ bias.mT)
+        error += student(_independent_slices(factor, known)) * from_prior
         average = (factor.mean - factor.centre).sum(axis=0) / known.sum()
         losses = np.vecmat(root @ (prior @ average), root)
         yield SliceErrors(_cholesky(error[:, ::-1, ::-1]).mT[:, ::-1, ::-1] @ root, losses)
@@ -64,14 +68,18 @@ def _cholesky(matrices: Array) -> Array:
     return np.tril(np.linalg.inv(inverse_root(matrices.copy())))
 
 
-def _beside_turns(ranks: Sequence[int], mode: int, precision: Array) -> Array:
-    """The share of each slice's variance that does more than turn a bond, which changes no cell.
+def widenings(fit: GridFit) -> Iterator[Array]:
+    """For each mode, a factor on each slice's variance: up for crowding, and down for the turns of its bonds.
 
-    A bond's two cores share its turns, and a core's slices fix them in proportion to their precisions.
+    A turn changes no cell. A bond's two cores share its turns, and a core's slices fix them in proportion to
+    their precisions.
     """
-    turns = sum(rank**2 for rank in ranks[max(mode - 1, 0) : mode + 1]) / 2
-    traces = np.einsum("sii->s", precision)
-    return np.maximum(1 - turns / precision.shape[1] * traces / (traces.sum() or 1.0), LEAST_SPARE)
+    for mode, (factor, crowded) in enumerate(zip(fit.factors, crowding(fit), strict=True)):
+        turns = sum(rank**2 for rank in fit.form.ranks[max(mode - 1, 0) : mode + 1]) / 2
+        traces = packed.diagonal(factor.sites.precision).sum(axis=1)
+        yield crowded * np.maximum(
+            1 - turns / factor.mean.shape[1] * traces / (traces.sum() or 1.0), LEAST_SPARE
+        )
 
 
 def hidden_variance(fit: GridFit, limits: Sequence[int]) -> float:
@@ -151,11 +159,6 @@ def _independent_slices(factor: SliceFactor, known: Array) -> float:
     total, lagged = np.split(np.fft.irfft(power)[: len(white)], [1])
     repeats = lagged[np.logical_and.accumulate(lagged > 2 * total / math.sqrt(count * white.shape[1]))]
     return max(count / (1 + 2 * float((repeats / total).sum())), 1.0)
-
-
-def _student(n_slices: float) -> float:
-    """The prior was learned from so many slices: the variance that gives a normal the 90% interval of t."""
-    return float(special.stdtrit(n_slices, 0.95) / special.ndtri(0.95)) ** 2
 
 
 def _precisions(fit: GridFit) -> Iterator[tuple[Array, Array]]:

@@ -1,15 +1,20 @@
 """The posterior of a train with independent Gaussian slices, and its error bars in closed form."""
 
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
-from bayestensor.completion.inference.entries import GridFit, mean_cores
+from bayestensor.completion.inference.entries import GridEntries, GridFit, mean_cores
 from bayestensor.completion.inference.factor import squared_core
-from bayestensor.completion.predictive.error_bars import slice_errors
+from bayestensor.completion.kriging import kriged
+from bayestensor.completion.new_slices import orthonormal_changes
+from bayestensor.completion.predictive.error_bars import slice_errors, widenings
+from bayestensor.dense.noise.model import NoiseModel
+from bayestensor.dense.results import block_of
 from bayestensor.dense.train.posterior import Posterior
 from bayestensor.entry.forms import TensorTrain
 from bayestensor.foundations import cores as algebra
@@ -37,6 +42,8 @@ class SlicePosterior(Posterior):
         Of components too faint to be found, or found in error, taken as independent from cell to cell.
     unshrunk : Train
         The mean with what the priors took from it put back. The difference is one more direction of error.
+    hidden_levels : dict, optional
+        The state of a `NoiseModel`. Where the noise is higher, more can hide: this scales `hidden_std` in cells.
     """
 
     def __init__(
@@ -47,6 +54,7 @@ class SlicePosterior(Posterior):
         unit: float,
         hidden_std: float,
         unshrunk: Train,
+        hidden_levels: dict[str, Any] | None = None,
     ) -> None:
         shapes = [(core.shape[1], packed.packed_size(core[:, 0].size)) for core in mean.cores]
         if [root.shape for root in roots] != shapes or (unshrunk.shape, unshrunk.ranks) != (
@@ -56,35 +64,67 @@ class SlicePosterior(Posterior):
             raise ValueError("The covariances do not have the shape of their mean.")
         self.mean, self.noise_std, self.roots, self.unit = mean, float(noise_std), roots, float(unit)
         self.hidden_std, self.unshrunk = float(hidden_std), unshrunk
+        self.hidden_levels = NoiseModel.restored(hidden_levels, mean.shape) if hidden_levels else None
         self._form = TensorTrain(mean.ndim, mean.ranks)
 
     @classmethod
-    def of(cls, fit: GridFit, order: Sequence[int], unit: float, hidden_variance: float) -> Self:
-        """A fit in the data's units, from `hidden_variance` in noise variances."""
-        errors = list(slice_errors(fit))
+    def of(
+        cls,
+        fit: GridFit,
+        order: Sequence[int],
+        unit: float,
+        *,
+        sandwich: GridEntries | None = None,
+        noise_std: float | None = None,
+    ) -> Self:
+        """A fit in the data's units."""
+        errors = list(slice_errors(fit, sandwich))
         regrown = [factor.shifted(each.losses) for factor, each in zip(fit.factors, errors, strict=True)]
-        mean, unshrunk = (
-            Train([*cores, last * unit], order)
-            for *cores, last in map(mean_cores, (fit, replace(fit, factors=regrown)))
-        )
+        means, unshrunk = map(mean_cores, (fit, replace(fit, factors=regrown)))
         roots = [each.roots.mT for each in errors]
         roots[-1] = roots[-1] * fit.core.mean[0]
-        noise_std = unit * fit.noise.precision**-0.5
-        hidden_std = noise_std * hidden_variance**0.5
+        for mode, factor in enumerate(fit.factors):
+            if not (seen := factor.sites.precision.any(axis=1)).all() and seen.any():
+                slices, roots[mode][~seen] = _empty_slices(means, mode, seen, roots[mode][seen])
+                means[mode], unshrunk[mode] = np.array(means[mode]), np.array(unshrunk[mode])
+                means[mode][:, ~seen] = unshrunk[mode][:, ~seen] = slices
+        mean, regrown_mean = (Train([*cores, last * unit], order) for *cores, last in (means, unshrunk))
         # The roots are most of a model's size, and seven digits of them do.
         stored = [packed.pack(root).astype(np.float32) for root in roots]
-        return cls(mean, noise_std, stored, unit, hidden_std, unshrunk)
+        return cls(mean, noise_std or unit * fit.noise.precision**-0.5, stored, unit, 0.0, regrown_mean)
+
+    @classmethod
+    def factorised(cls, fit: GridFit, mean: Train) -> Self:
+        """In the fit's units, from each slice's own covariance: what a cell's leverage needs."""
+        roots = [
+            factor.root.mT * np.sqrt(share)[:, None, None]
+            for factor, share in zip(fit.factors, widenings(fit), strict=True)
+        ]
+        roots[-1] *= fit.core.mean[0]
+        return cls(mean, fit.noise.precision**-0.5, list(map(packed.pack, roots)), 1.0, 0.0, mean)
+
+    def with_hidden(self, variance: float, levels: NoiseModel | None = None) -> Self:
+        """With an error of so many noise variances in each cell, times any `levels`."""
+        changes = {
+            "hidden_std": self.noise_std * variance**0.5,
+            "hidden_levels": levels.state() if levels and variance else None,
+        }
+        return type(self)(**self.state() | changes)
 
     def state(self) -> dict[str, Any]:
-        return {
-            name: getattr(self, name)
-            for name in ("mean", "noise_std", "roots", "unit", "hidden_std", "unshrunk")
-        }
+        names = ("mean", "noise_std", "roots", "unit", "hidden_std", "unshrunk")
+        levels = self.hidden_levels and self.hidden_levels.state()
+        return {name: getattr(self, name) for name in names} | {"hidden_levels": levels}
 
     def cell_std(self, indices: Array) -> Array:
         cells = indices[:, list(self.mean.order)]
         shrinkage = algebra.values_at(self.unshrunk.cores, cells) - algebra.values_at(self.mean.cores, cells)
-        return self._std(algebra.values_at(self._variance_cores, cells), 1.0, shrinkage)
+        gains = (
+            1.0
+            if self.hidden_levels is None
+            else self.hidden_levels.cell_std(self.cell_mean(indices), indices) ** 2
+        )
+        return self._std(algebra.values_at(self._variance_cores, cells), gains, shrinkage)
 
     def std(self, selection: Mapping[int, slice | Array]) -> Array:
         parts = [selection.get(axis, slice(None)) for axis in self.mean.order]
@@ -95,10 +135,15 @@ class SlicePosterior(Posterior):
             for mode, part in enumerate(parts)
         ]
         gains = [np.ones(1) if isinstance(part, slice) else np.square(part).sum(axis=1) for part in parts]
-        shrinkage = selected_array(self.unshrunk, selection) - self.average(selection)
+        average, squares = self.average(selection), functools.reduce(np.multiply.outer, gains)
+        if self.hidden_levels is not None and (where := block_of(selection, average.ndim)):
+            squares = np.broadcast_to(
+                self.hidden_levels.block_std(average, where) ** 2, average.shape
+            ).transpose(self.mean.order)
+        shrinkage = selected_array(self.unshrunk, selection) - average
         std = self._std(
             algebra.full(cores),
-            functools.reduce(np.multiply.outer, gains),
+            squares,
             shrinkage.transpose(self.mean.order),
         )
         return std.transpose(np.argsort(self.mean.order))
@@ -152,3 +197,20 @@ class SlicePosterior(Posterior):
             square + spread,
         )
         return both[: 1 if mode == 0 else None, :, 1 if is_last else 0 :]
+
+
+def _empty_slices(cores: list[Array], mode: int, seen: Array, roots: Array) -> tuple[Array, Array]:
+    """The kriged slices of a core, and upper triangular roots of their covariances, from the `seen` ones'."""
+    left, right = orthonormal_changes(cores, mode)
+    slices = cores[mode].transpose(1, 0, 2)
+    means, stds, errors = kriged(
+        slices.reshape(len(seen), -1), seen, (left @ slices @ right.T).reshape(len(seen), -1)
+    )
+    # The neighbours' own errors carry over.
+    own = np.linalg.qr(np.vstack(tuple(roots.mT)), mode="r") / math.sqrt(len(roots))
+    halves = np.concatenate(
+        [stds[:, None, None] * np.linalg.qr(errors, mode="r"), np.broadcast_to(own, (len(stds), *own.shape))],
+        axis=1,
+    )
+    upper = np.linalg.qr(halves[..., ::-1], mode="r").mT[:, ::-1, ::-1]
+    return means.reshape(-1, *slices.shape[1:]).transpose(1, 0, 2), upper

@@ -56,7 +56,7 @@ class Proposer:
                 train = without_dead(train, stand_in.unit * math.sqrt(fit.noise_variance))
             if order is None and not isinstance(ranks, tuple) and found[0] > found[-1]:
                 train = Train(mirror(train.cores), found[::-1])
-            proposals[train.order] = self._kept_quick(train, fit.capped)
+            proposals[train.order] = self._kept_quick(self.data.unscaled(train), fit.capped)
         hopeful = [proposals[order] for order in proposals if self.defeats.get(order, 0) < _MOST_DEFEATS]
         return hopeful or list(proposals.values())[:1]
 
@@ -74,7 +74,7 @@ class Proposer:
             if all(run.absent * run.load(sizes, ranks) < _MOST_FREEDOM for run in runs):
                 nearly_clean = Observations(self.data.stand_in(best.train).data, 0.01 * best.noise_std)
                 _, fit = choose(nearly_clean, ranks, order, replace(self.settings, max_iter=1)).candidates[0]
-                yield Train(fit.cores, order) * nearly_clean.unit
+                yield self.data.unscaled(Train(fit.cores, order) * nearly_clean.unit)
 
     def _capped_ranks(self, order: Order | None, cap: int) -> Ranks:
         if self.ranks is None or cap >= np.max(self.ranks):

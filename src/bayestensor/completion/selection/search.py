@@ -82,7 +82,7 @@ class GapSearch:
         leads = {model: (elbo - fit.elbo) / data.count for model, elbo in self.others.items()}
         leads.pop((train.order, train.ranks), None)
         if data.put_back():
-            fit = sweeps.started(data.entries(train.order), train.cores, data.noise)
+            fit = sweeps.started(data.entries(train.order), train.cores, data.noise, data.may_centre)
         self.converged = sweeps.converge(fit, settings.tol, settings.max_iter, settings.report)
         self.best = Trial.of(fit, train.order, data)
         if is_jammed(fit):
@@ -129,19 +129,19 @@ class GapSearch:
         data, settings, finest = self.data, self.settings, self.data.least_variance
         data.least_variance = max(_COARSE_VARIANCE * data.variance, finest)
         self._search(start)
-        was_held, data.least_variance = self._is_at_floor(), finest
+        was_held, data.least_variance = self.is_at_floor(), finest
         if was_held:
             self.others.clear()
             self.best = self._trial(self.best.train)
             has_stalled = sweeps.converge(self.best.fit, settings.tol, settings.max_iter, settings.report)
             self.best = Trial.of(self.best.fit, self.best.train.order, data)
-            if has_stalled and not self._is_at_floor():
+            if has_stalled and not self.is_at_floor():
                 self._search(self.best.train)
 
     def _search(self, start: Train | None) -> None:
         self._grow(start)
         for _ in range(_MOST_LEAPS):
-            if self._is_at_floor() or not self._is_thin() or not self._leap():
+            if self.is_at_floor() or not self._is_thin() or not self._leap():
                 break
         if self.ranks is None:
             if is_jammed(self.best.fit):
@@ -149,7 +149,7 @@ class GapSearch:
             self._prune()
             if is_jammed(self.best.fit):
                 self._retry_as_noisier()
-        elif not self._is_at_floor() and crowding(self.best.fit).max() > _CROWDED:
+        elif not self.is_at_floor() and crowding(self.best.fit).max() > _CROWDED:
             self._regrow_from_automatic()
 
     def _regrow_from_automatic(self) -> None:
@@ -161,7 +161,7 @@ class GapSearch:
         if not self._beats(self.best, before):
             self.best = before
 
-    def _is_at_floor(self) -> bool:
+    def is_at_floor(self) -> bool:
         return self.best.fit.noise.precision * self.data.least_variance > 0.5
 
     def _retry_as_noisier(self) -> None:
@@ -224,7 +224,7 @@ class GapSearch:
             self.best, model, is_settled = trial, trial.train, is_free
             self.capped = is_automatic and (proposal.is_cut or (proposal.wants_more and cap == highest))
             is_full = not is_automatic or max(self._best_alive().ranks) == cap
-            can_grow = is_full and cap < highest and not (proposal.is_cut or self._is_at_floor())
+            can_grow = is_full and cap < highest and not (proposal.is_cut or self.is_at_floor())
             variance, before = trial.noise_std**2, variance
             if is_settled and not can_grow and variance > _CLEANER * before:
                 break

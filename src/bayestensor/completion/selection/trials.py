@@ -27,7 +27,7 @@ _ROUGH_GAIN = 3e-4
 _SWEEP_WORK = 3 * 10**9
 _COPIES_OF_COVARIANCES = 10
 # Held-out errors disagree clearly if their means differ by this share, and by more than a standard error.
-_CLEAR_DIFFERENCE = 0.02
+CLEAR_DIFFERENCE = 0.02
 # Another order must raise the ELBO by this share of the model's complexity.
 _NEAR_TIE = 0.05
 # From this crowding on, sweeps are slow to converge, and often reach a poor optimum.
@@ -49,9 +49,9 @@ class Trial(NamedTuple):
         return self.fit.noise.precision**-0.5
 
     def beats(self, other: "Trial", least_variance: float) -> bool:
-        losses = other.held_out_errors + least_variance / _CLEAR_DIFFERENCE
+        losses = other.held_out_errors + least_variance / CLEAR_DIFFERENCE
         gain = Gain.of(paired_sums(losses, losses - other.held_out_errors + self.held_out_errors))
-        if gain.is_clear(_CLEAR_DIFFERENCE):
+        if gain.is_clear(CLEAR_DIFFERENCE):
             return gain.value > 0
         complexity = sum(factor.divergence for factor in other.fit.factors)
         margin = _NEAR_TIE * complexity if self.train.order != other.train.order else 0.0
@@ -68,7 +68,7 @@ def run_trial(
 ) -> Trial:
     """Fit well enough to compare, or if `rough` only to fill the gaps, perhaps from `first_precision`."""
     require_room(data.sizes(start.order), start.ranks)
-    fit = sweeps.started(data.entries(start.order), start.cores, data.noise)
+    fit = sweeps.started(data.entries(start.order), start.cores, data.noise, data.may_centre)
     if first_precision is not None:
         sweeps.sweep_at_precision(fit, first_precision)
     tol = max(settings.tol, _TRIAL_TOL, rough * _ROUGH_GAIN * data.count / start.n_parameters)

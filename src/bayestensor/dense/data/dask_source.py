@@ -12,7 +12,7 @@ from dask.array.core import slices_from_chunks
 
 from bayestensor.dense.data.blocks import BLOCK_CELLS, Where, loaded, slabs
 from bayestensor.dense.data.products import Product
-from bayestensor.dense.data.sources import Source
+from bayestensor.dense.data.sources import Found, Source
 from bayestensor.foundations.threads import borrowed_threads
 from bayestensor.foundations.typing import Array
 
@@ -32,21 +32,29 @@ class DaskSource(Source):
         if np.prod(array.chunksize) < _LEAST_BLOCK_CELLS:
             merged = next(slabs(self.shape, 4 * _LEAST_BLOCK_CELLS, [int(size) for size in array.chunksize]))
             array = array.rechunk([part.stop for part in merged])
-        self._blocks = list(zip(slices_from_chunks(array.chunks), array.to_delayed().ravel(), strict=True))
+        self._chunks = list(zip(slices_from_chunks(array.chunks), array.to_delayed().ravel(), strict=True))
 
     def in_use(self) -> AbstractContextManager[None]:
         """Dask takes the cores, and BLAS's idle threads would spin on them between the passes."""
         return borrowed_threads()
 
+    def gather(self, function: Callable[[Any, Where], Found]) -> list[Found]:
+        self.passes += 1
+        tasks = [
+            dask.delayed(functools.partial(_of_block, function, where), name="gather")(block)
+            for where, block in self._chunks
+        ]
+        return list(dask.compute(*tasks, optimize_graph=False))
+
     def _totals(self, products: Sequence[Product]) -> list[Array]:
         totals = [np.zeros(product.shape(self.shape)) for product in products]
-        step, first = len(self._blocks), self._blocks[0][0]
+        step, first = len(self._chunks), self._chunks[0][0]
         if getattr(dask.base.get_scheduler(), "__self__", None) is None:
             # With no client every share waits in this one process, so that large ones go a few at a time.
             shares = (total[product.place(first)] for product, total in zip(products, totals, strict=True))
             step = max(2, _LOCAL_SHARE_NUMBERS // max(1, sum(share.size for share in shares)))
-        for start in range(0, len(self._blocks), step):
-            places, trees = zip(*_sums_by_place(products, self._blocks[start : start + step]), strict=True)
+        for start in range(0, len(self._chunks), step):
+            places, trees = zip(*_sums_by_place(products, self._chunks[start : start + step]), strict=True)
             for where, sums in zip(places, dask.compute(*trees, optimize_graph=False), strict=True):
                 for product, total, share in zip(products, totals, sums, strict=True):
                     product.add_to(total, share, where)
@@ -67,6 +75,10 @@ def _sums_by_place(
         while len(level) > 1:
             level = [join(*level[at : at + _FAN_IN]) for at in range(0, len(level), _FAN_IN)]
         yield where, level[0]
+
+
+def _of_block(function: Callable[[Any, Where], Found], where: Where, block: Array) -> Found:
+    return function(loaded(block), where)
 
 
 def _shares(products: Sequence[Product], where: Where, block: Array) -> list[Array]:

@@ -6,9 +6,9 @@ A product holds parameters only, so it is cheap to send to the worker that has t
 import functools
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from bayestensor.foundations.typing import Array
 
 
 class Product:
-    combine: ClassVar[np.ufunc] = np.add
+    combine: np.ufunc = np.add
     """How the shares of blocks that have the same place in the result are joined."""
 
     def shape(self, data_shape: Sequence[int]) -> tuple[int, ...]:
@@ -49,6 +49,15 @@ class Norm(Product):
         return np.array(math.hypot(*(_norm(matrix) for _, _, matrix in tiles)))
 
 
+class Least(Product):
+    """The lowest cell, or zero if none is lower."""
+
+    combine = np.minimum
+
+    def share(self, block: Any, where: Where) -> Array:
+        return np.array(min(float(blocks.namespace(block).min(block)), 0.0) if _is_signed(block) else 0.0)
+
+
 @dataclass(frozen=True)
 class Distance(Product):
     """The norm of the data less a train, cell by cell: free of the cancellation in ‖X‖² − 2⟨X, M⟩ + ‖M‖²."""
@@ -58,15 +67,29 @@ class Distance(Product):
     combine = np.hypot
 
     def share(self, block: Any, where: Where) -> Array:
-        cut = middle_cut([block.shape[axis] for axis in self.order])
-        rows, left = _half_on(block, where, self.cores[:cut], self.order[:cut])
-        columns, right = _half_on(block, where, self.cores[cut:], self.order[cut:])
-        norms = []
-        for row_part, column_part, matrix in blocks.unfoldings(block, rows, columns, small=True):
-            model = _part(left, row_part, matrix).T @ _part(right, column_part, matrix)
-            model -= matrix
-            norms.append(_norm(model))
-        return np.array(math.hypot(*norms))
+        tiles = residual_tiles(block, where, self.cores, self.order)
+        return np.array(math.hypot(*(_norm(tile.residuals) for tile in tiles)))
+
+
+class Tile(NamedTuple):
+    rows: dict[int, slice]
+    """The part of each axis that the rows run over, within the block, the slowest axis first."""
+    columns: dict[int, slice]
+    residuals: Any
+    """The train less the data, as a matrix that the caller may overwrite."""
+
+
+def residual_tiles(block: Any, where: Where, cores: Cores, order: Sequence[int]) -> Iterator[Tile]:
+    cut = middle_cut([block.shape[axis] for axis in order])
+    halves = [_half_on(block, where, cores[at], order[at]) for at in (slice(cut), slice(cut, None))]
+    # With the fastest axis among the columns, the model has the layout of the data.
+    (rows, left), (columns, right) = halves[:: -1 if blocks.memory_order(block)[-1] in halves[0][0] else 1]
+    for row_part, column_part, matrix in blocks.unfoldings(block, rows, columns, small=True):
+        model = _part(left, row_part, matrix).T @ _part(right, column_part, matrix)
+        model -= matrix
+        yield Tile(
+            dict(zip(rows, row_part, strict=True)), dict(zip(columns, column_part, strict=True)), model
+        )
 
 
 @dataclass(frozen=True)
@@ -149,6 +172,10 @@ class Sample(Product):
             for step, at, size in zip(self.steps, where, block.shape, strict=True)
         )
         return np.array(blocks.to_host(block[key]), np.float64, order="C")
+
+
+def _is_signed(block: Any) -> bool:
+    return not blocks.namespace(block).isdtype(block.dtype, ("bool", "unsigned integer"))
 
 
 def _half_on(block: Any, where: Where, cores: Cores, axes: Sequence[int]) -> tuple[list[int], Array]:

@@ -2,18 +2,21 @@
 
 import math
 import mmap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from bayestensor.dense.data import blocks
 from bayestensor.dense.data.blocks import Where
-from bayestensor.dense.data.products import Compression, Norm, Product
+from bayestensor.dense.data.products import Compression, Least, Norm, Product
 from bayestensor.foundations.typing import Array
 
 EPSILON = float(np.finfo(np.float64).eps)
+_CORNER_CELLS = 2**10
+
+Found = TypeVar("Found")
 
 
 class MissingCells(ValueError):
@@ -32,6 +35,7 @@ class Source:
         self.size = math.prod(self.shape)
         self.passes = 0
         self._norm: float | None = None
+        self._least: float | None = None
 
     @property
     def epsilon(self) -> float:
@@ -59,7 +63,8 @@ class Source:
         self.passes += 1
         if self._norm is not None:
             return self._totals(products)
-        *totals, norm = self._totals([*products, Norm()])
+        *totals, norm = self._totals([*products, *[Least()] * self.lazy, Norm()])
+        self._least = float(totals.pop()) if self.lazy else self._least
         if np.isinf(norm):
             raise ValueError(
                 "The array holds infinite values. Replace them with NaN to have them treated as missing."
@@ -69,10 +74,27 @@ class Source:
         self._norm = float(norm)
         return totals
 
+    def gather(self, function: Callable[[Any, Where], Found]) -> list[Found]:
+        """One pass, for results that have no fixed size: the function of each block and its place."""
+        self.passes += 1
+        return [function(block, where) for where, block in self._blocks()]
+
+    def is_nonnegative(self) -> bool:
+        """Data on disk showed it in its first pass. In memory, a corner mostly settles it without one."""
+        if self._least is None and not self.lazy:
+            corner = next(blocks.slabs(self.shape, _CORNER_CELLS))
+            self._least = float(Least().share(self.array[corner], corner)) or None
+        if self._least is None:
+            self._least = float(self.compute(Least())[0])
+        return self._least == 0
+
+    def _blocks(self) -> Iterator[tuple[Where, Array]]:
+        yield tuple(slice(0, size) for size in self.shape), self.array
+
     def _totals(self, products: Sequence[Product]) -> list[Array]:
-        where = tuple(slice(0, size) for size in self.shape)
+        ((where, block),) = self._blocks()
         with np.errstate(invalid="ignore", over="ignore"):
-            return [product.share(self.array, where) for product in products]
+            return [product.share(block, where) for product in products]
 
 
 class DeviceSource(Source):

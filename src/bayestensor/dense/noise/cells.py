@@ -1,10 +1,12 @@
 """What a fit remembers of the cells that it was given."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
+from bayestensor.dense.noise.model import along, taken
 from bayestensor.foundations.typing import Array
 
 
@@ -19,6 +21,22 @@ class CellRecord:
     @property
     def n_outliers(self) -> int:
         return 0 if self.outliers is None else len(self.outliers)
+
+    def at(self, places: Mapping[int, Array]) -> Self:
+        """For an array whose slices are those at `places` along some axes."""
+        outliers = self.outliers
+        if outliers is not None:
+            for axis, at in places.items():
+                rows, slices = np.nonzero(outliers[:, axis, None] == at)
+                outliers = outliers[rows]
+                outliers[:, axis] = slices
+        unobserved = self.unobserved
+        if unobserved is not None:
+            unobserved = taken(unobserved, places)
+            for axis, at in places.items():
+                if unobserved.shape[axis] > 1:
+                    unobserved = unobserved & along(at >= 0, axis, unobserved.ndim)
+        return replace(self, outliers=outliers, unobserved=unobserved)
 
     def state(self) -> dict[str, Any]:
         return dict(vars(self))
@@ -43,8 +61,9 @@ def unobserved_fibres(observed: Array) -> Array | None:
     if observed.ndim < 3 or not any(empty.any() for empty in fibres):
         return None
     inner = observed[np.ix_(*(observed.any(tuple(at for at in axes if at != axis)) for axis in axes))]
-    missing = 1 - inner.mean()
+    chance = [(1 - inner.mean()) ** size * inner.size / size for size in inner.shape]
     excess = [
-        np.mean(~inner.any(axis)) - missing**size if size > 1 else 0 for axis, size in enumerate(inner.shape)
+        (np.count_nonzero(~inner.any(axis)) - chance[axis] - 3 * chance[axis] ** 0.5) * size * (size > 1)
+        for axis, size in enumerate(inner.shape)
     ]
     return fibres[int(np.argmax(excess))] if max(excess) > 0 else None

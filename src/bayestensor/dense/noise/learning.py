@@ -11,8 +11,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from scipy.special import ndtr
 
-from bayestensor.dense.noise.levels import Levels, group_levels
-from bayestensor.dense.noise.model import NoiseModel, summed_to
+from bayestensor.dense.noise.levels import Levels, differ_notably, group_levels, spread_out
+from bayestensor.dense.noise.model import NO_NOISE, NoiseModel, slice_sums, summed_to
 from bayestensor.dense.noise.tails import Tails, fitted_tails, outlier_limit
 from bayestensor.foundations.distributions import LOG_TWO_PI
 from bayestensor.foundations.typing import Array
@@ -25,6 +25,8 @@ _CUTS = ndtr(np.arange(-12, 13) / 4)
 _LEAST_GROUP = 32
 _QUANTILE_CELLS = 2**13
 _MOST_CYCLES = 8
+SAMPLE_CELLS = 2**12
+"""Enough to show noise that is three times as high in a hundredth of the cells."""
 
 
 class Update(NamedTuple):
@@ -93,6 +95,33 @@ def learned(
     )
 
 
+def is_white(residuals: Array, observed: Array, signal: Array, leverages: Array) -> bool:
+    """A quick look for any reason to call `learned`. The residuals are zero where not observed."""
+    squares, counts = np.square(residuals), observed - leverages
+    if squares.max() > outlier_limit(math.inf, counts.sum()) ** 2 * squares.sum() / counts.sum():
+        return False
+    if any(map(differ_notably, slice_sums(squares), slice_sums(counts))):
+        return False
+    cells = np.flatnonzero(observed)
+    cells = cells[spread_out(SAMPLE_CELLS, len(cells))] if len(cells) > 2 * SAMPLE_CELLS else cells
+    return looks_normal(residuals.take(cells) / np.sqrt(counts.take(cells)), signal.take(cells))
+
+
+def looks_normal(scores: Array, signal: Array) -> bool:
+    """A quick look at some standardised residuals: neither heavy tails, nor a level that follows the signal."""
+    squares = np.square(scores)
+    if not squares.any():
+        return True
+    squares /= squares.mean()
+    # The score test for Student's t, at the price that its degrees of freedom have in `fitted_tails`.
+    kurtosis = squares @ squares / len(squares) - 3
+    if kurtosis > 0 and len(squares) * kurtosis**2 / 48 > math.log(len(squares)):
+        return False
+    if (found := _signal_groups(signal, np.ones(len(signal), dtype=bool))) is None:
+        return True
+    return not differ_notably(np.bincount(found[1], squares), np.bincount(found[1]))
+
+
 def _tails_and_outliers(scores: Array, observed: Array) -> tuple[Tails, Array]:
     """Starting from a normal, the tails take back as many of the largest squared scores as they explain."""
     values = scores[observed]
@@ -128,6 +157,8 @@ class _Backfit:
 
     def cycle(self) -> None:
         """Slices and positions can stand in for each other, so new levels by position are tried first too."""
+        if not self.tables:  # Levels that span decades show in every sum, until they are divided out.
+            self._refit([term for term in self.terms if term not in self.positions])
         had_positions = any(term in self.tables for term in self.positions)
         self._refit_all()
         if not had_positions and (found := [term for term in self.positions if term in self.tables]):
@@ -194,7 +225,7 @@ class _Backfit:
                 self._refit([term])
         chosen = [term for term in self.positions if term in self.tables]
         self._refit(chosen or [term for term in self.positions if term in self.terms])
-        self.variance = float(np.sum(self.squares / self.relative) / (self.counts.sum() or 1.0)) or 1e-300
+        self.variance = float(np.sum(self.squares / self.relative) / (self.counts.sum() or 1.0)) or NO_NOISE
 
     def _refit(self, rivals: list[Term]) -> None:
         """Keep the term with the highest evidence, if any has some."""

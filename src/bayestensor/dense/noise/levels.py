@@ -4,13 +4,14 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import digamma, gammaln
+from scipy.special import digamma, gammaln, ndtri
 
 from bayestensor.foundations.typing import Array
 
 # From levels that span many decades, to levels whose standard deviations differ by 3%.
 _SHAPES = np.geomspace(1 / 16, 256, 13)[:, None]
 _MOST_GROUPS = 1024
+_HARMLESS = (ndtri(0.95) / ndtri([0.975, 0.925])) ** 2
 _NEWTON_STEPS = 8
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
@@ -34,11 +35,15 @@ def group_levels(squares: Array, counts: Array) -> Levels | None:
     halves, sums = counts[seen] / 2, squares[seen] / 2
     if len(sums) < 2:
         return None
+    total, price = halves.sum(), math.log(2 * halves.sum() + 1)
+    pooled = total * (1 + math.log(sums.sum() / total))
+    # No prior gains more than Bartlett's statistic does over chance.
+    if pooled - total - halves @ np.log(sums / halves) - (len(sums) - 1) / 2 < price:
+        return None
     shape, rate = _best_prior(sums, halves)
     normaliser = len(sums) * (shape * math.log(rate) - math.lgamma(shape))
     evidence = normaliser + np.sum(gammaln(shape + halves) - (shape + halves) * np.log(rate + sums))
-    total = halves.sum()
-    gain = evidence + total * (1 + math.log(sums.sum() / total)) - math.log(2 * total + 1)
+    gain = evidence + pooled - price
     if gain <= 0:
         return None
     shapes, rates = shape + counts * seen / 2, rate + squares * seen / 2
@@ -54,10 +59,25 @@ def group_levels(squares: Array, counts: Array) -> Levels | None:
     )
 
 
+def is_harmless(ratios: Array) -> bool:
+    """Whether 90% intervals cover 85% to 95% where the variance is these multiples of what they assume."""
+    return bool(_HARMLESS[0] <= ratios.min() and ratios.max() <= _HARMLESS[1])
+
+
+def differ_notably(squares: Array, counts: Array) -> bool:
+    levels = group_levels(squares, counts)
+    return levels is not None and not is_harmless(levels.variances * (counts.sum() / squares.sum()))
+
+
+def spread_out(count: int, size: int) -> Array:
+    """`count` positions below `size`, evenly spread, and in step with no axis of an array."""
+    return (np.arange(count) * _GOLDEN % 1 * size).astype(np.intp)
+
+
 def _best_prior(sums: Array, halves: Array) -> tuple[float, float]:
     """The shape and rate with the highest evidence. That is concave in the log of the rate."""
-    if len(sums) > _MOST_GROUPS:  # An even spread over the groups, in step with no axis.
-        chosen = (np.arange(_MOST_GROUPS) * _GOLDEN % 1 * len(sums)).astype(np.intp)
+    if len(sums) > _MOST_GROUPS:
+        chosen = spread_out(_MOST_GROUPS, len(sums))
         sums, halves = sums[chosen], halves[chosen]
     typical = np.mean(np.log(sums) - digamma(np.maximum(halves, 0.5)))
     log_rates = typical + np.log(_SHAPES)

@@ -1,7 +1,7 @@
 """The noise of an array: its variance in any cell, and the shape of its distribution."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -9,6 +9,9 @@ import numpy as np
 
 from bayestensor.dense.data.blocks import Where
 from bayestensor.foundations.typing import Array
+
+NO_NOISE = 2.0**-100
+"""The level of cells that were set to zero: rounding, so that their density stays finite."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,20 @@ class NoiseModel:
         """For slices along `axis` not fitted: the levels that tell its slices apart are averaged."""
         return replace(self, levels=tuple(table.mean(axis, keepdims=True) for table in self.levels))
 
+    def times(self, slice_levels: Mapping[int, Array], n_modes: int) -> Self:
+        """With the variances of the slices multiplied by these."""
+        tables = {table.shape: table for table in self.levels}
+        for axis, vector in slice_levels.items():
+            table = along(vector, axis, n_modes)
+            tables[table.shape] = tables.get(table.shape, 1.0) * table
+        return replace(self, levels=tuple(tables.values()))
+
+    def at(self, places: Mapping[int, Array], shape: Sequence[int]) -> Self:
+        """For an array whose slices are those at `places` along some axes. A blank, −1, has no noise."""
+        levels = tuple(taken(table, places) for table in self.levels)
+        blanks = {axis: np.where(at < 0, NO_NOISE, 1.0) for axis, at in places.items() if at.min() < 0}
+        return replace(self, levels=levels).times(blanks, len(shape))
+
     def scaled(self, unit: float) -> Self:
         """For the data times `unit`."""
         return replace(self, std=self.std * unit, knots=None if self.knots is None else self.knots * unit)
@@ -100,6 +117,13 @@ class NoiseModel:
         return np.exp(np.interp(signal, self.knots, np.log(self.signal_levels)))
 
 
+def taken(table: Array, places: Mapping[int, Array]) -> Array:
+    """A table that broadcasts to an array, for that array's slices at `places`."""
+    for axis, at in places.items():
+        table = table.take(at, axis) if table.shape[axis] > 1 else table
+    return table
+
+
 def long_axes(table: Array) -> tuple[int, ...]:
     return tuple(axis for axis, size in enumerate(table.shape) if size > 1)
 
@@ -107,6 +131,16 @@ def long_axes(table: Array) -> tuple[int, ...]:
 def along(vector: Array, axis: int, n_modes: int) -> Array:
     """A vector as an array that broadcasts over the other axes."""
     return vector.reshape([-1 if other == axis else 1 for other in range(n_modes)])
+
+
+def slice_sums(array: Array) -> list[Array]:
+    """For each axis, the sum of each slice."""
+    sums = []
+    for size in array.shape:
+        array = array.reshape(size, -1)
+        sums.append(array.sum(axis=1))
+        array = array.sum(axis=0)
+    return sums
 
 
 def summed_to(array: Array, shape: Sequence[int]) -> Array:

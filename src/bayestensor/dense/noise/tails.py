@@ -34,6 +34,12 @@ def components(degrees: float) -> tuple[Array, Array]:
     return scales / (weights @ scales), weights / weights.sum()
 
 
+def dispersion_of(degrees: float) -> float:
+    """The variance of a squared residual, over that under a normal."""
+    scales, weights = components(degrees)
+    return float(3 * weights @ scales**2 - 1) / 2
+
+
 def _standard(degrees: float) -> Mixture:
     scales, weights = components(degrees)
     return Mixture(np.zeros(1), np.sqrt(scales)[:, None], weights)

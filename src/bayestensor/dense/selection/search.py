@@ -58,6 +58,18 @@ class Choice(NamedTuple):
     candidates: list[Candidate]
     """The models compared, the chosen one first."""
 
+    @property
+    def elbo(self) -> float:
+        """In the data's units."""
+        observations = self.chain.observations
+        return self.candidates[0].fit.elbo - observations.count * math.log(observations.unit)
+
+    def among(self, search: "Choice") -> "Choice":
+        """A refit along the order that a `search` chose, with its rivals as far behind as they were."""
+        if len(self.candidates) > 1:
+            return self
+        return self._replace(candidates=_scaled_up(search.candidates, self.candidates[0].fit, 1.0))
+
 
 def choose(
     observations: Observations,

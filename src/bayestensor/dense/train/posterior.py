@@ -145,6 +145,17 @@ class VariationalPosterior(Posterior):
             drawn = regrown(drawn, shares, rng.standard_normal((count, 1, 1, 1)))
         return [Train(cores, self.mean.order) for cores in zip(*drawn, strict=True)]
 
+    @property
+    def orthogonal_forms(self) -> tuple[Cores, Cores]:
+        """The part of the mean that stands above the noise, with frames from the left and from the right."""
+        return self._frames.left, self._frames.right
+
+    def without_shrinkage(self) -> "VariationalPosterior":
+        """With the error that the noise leaves, and none for the pull of the priors."""
+        other = VariationalPosterior(self.mean, self.noise_std, self.spread)
+        other._frames, other._lost_shares = self._frames, []
+        return other
+
     def with_shrinkage(self, draws: list[Array]) -> list[Array]:
         """Orthonormal draws around this mean, spread along what the priors took from it."""
         return spread_along_loss(draws, self._frames.left, self._lost_shares) if self._lost_shares else draws

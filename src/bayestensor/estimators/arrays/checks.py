@@ -136,6 +136,11 @@ def check_noise(noise_std: Any, noise_ratio: Any) -> None:
         )
 
 
+def check_noise_model(noise: Any) -> None:
+    if not (isinstance(noise, str) and noise in ("auto", "uniform")):
+        raise ValueError(f"noise must be 'auto' or 'uniform', not {noise!r}. A known level is noise_std.")
+
+
 def check_limits(tol: Any, max_iter: Any, max_rank: Any) -> None:
     if not (isinstance(tol, Real) and 0 <= float(tol) < math.inf):
         raise ValueError(f"tol must be a number of zero or more, not {tol!r}.")

@@ -4,43 +4,29 @@ The sampler and the entry engine bring Numba with them, so they are imported onl
 """
 
 import contextlib
-import math
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from bayestensor.dense.data.observations import Observations
 from bayestensor.dense.data.sources import DeviceSource, MissingCells, open_source
-from bayestensor.dense.selection.ranks import Settings
-from bayestensor.dense.selection.search import Ranks, choose
 from bayestensor.dense.train.draws import SampledPosterior
+from bayestensor.dense.train.fit import Outcome, Request, fit_complete
 from bayestensor.dense.train.posterior import Posterior, VariationalPosterior
-from bayestensor.dense.train.sweeps import Fit
+from bayestensor.dense.train.views import MappedPosterior, MaskedPosterior
 from bayestensor.estimators.arrays.checks import MOST_CELLS_LOADED, loaded, observed_cells
-from bayestensor.foundations.orders import Order
 from bayestensor.foundations.train import Train
 
-
-class Request(NamedTuple):
-    """The estimator's parameters, checked."""
-
-    ranks: Ranks
-    order: Order | None
-    start: Train | None
-    noise_std: float | None
-    noise_ratio: float | None
-    settings: Settings
-    sampling: tuple[int, int | None, np.random.Generator] | None
-    """For Gibbs sampling: the number of chains, the draws in each, and their source of randomness."""
-
-
-class Outcome(NamedTuple):
-    posterior: Posterior
-    fit: Fit
-    """The chosen variational fit, in the engine's units."""
-    candidates: list[tuple[Order, tuple[int, ...], float]]
-    """`(order, ranks, elbo)`, the chosen one first, in the engine's units."""
-    observations: Observations
+# Weights on single cells take several times as long. They are used if they may save this share of the error.
+_WORTH_WEIGHTS = 1.25
+_KINDS = {
+    "VariationalPosterior": "variational",
+    "SampledPosterior": "gibbs",
+    "SlicePosterior": "gaps",
+    "KrigedPosterior": "kriged",
+    "MappedPosterior": "mapped",
+    "MaskedPosterior": "masked",
+}
 
 
 def fit_array(array: Any, request: Request) -> Outcome:
@@ -48,64 +34,53 @@ def fit_array(array: Any, request: Request) -> Outcome:
     if not np.ma.is_masked(array):
         with contextlib.suppress(MissingCells):
             return _fit_complete(array, request)
-    return _fit_with_gaps(array, request)
+    return _fit_cells(array, request)
 
 
-def kind_of(posterior: Posterior) -> str:
-    """Its name in the model file."""
-    return {VariationalPosterior: "variational", SampledPosterior: "gibbs"}.get(type(posterior), "gaps")
+def posterior_state(posterior: Posterior) -> dict[str, Any]:
+    """Its kind in the model file, and its state. It may hold another."""
+    state = posterior.state()
+    if "inner" in state:
+        state["inner"] = posterior_state(state["inner"])
+    return {"kind": _KINDS[type(posterior).__name__], "posterior": state}
 
 
-def restored_posterior(kind: str, state: dict[str, Any]) -> Posterior:
-    if kind == "gaps":
+def restored_posterior(kind: str, posterior: dict[str, Any]) -> Posterior:
+    if "inner" in posterior:
+        posterior = posterior | {"inner": restored_posterior(**posterior["inner"])}
+    types: list[type] = [VariationalPosterior, SampledPosterior, MappedPosterior, MaskedPosterior]
+    if kind in ("gaps", "kriged"):
+        from bayestensor.completion.predictive.empty_fibres import KrigedPosterior
         from bayestensor.completion.predictive.posterior import SlicePosterior
 
-        return SlicePosterior(**state)
-    return {"variational": VariationalPosterior, "gibbs": SampledPosterior}[kind](**state)
+        types += [SlicePosterior, KrigedPosterior]
+    return {_KINDS[each.__name__]: each for each in types}[kind](**posterior)
 
 
 def _fit_complete(array: Any, request: Request) -> Outcome:
-    data = array if isinstance(array, Train) else open_source(array)
-    observations = Observations(data, request.noise_std, request.noise_ratio)
-    choice = choose(observations, request.ranks, request.order, request.settings, request.start)
-    order, fit = choice.candidates[0]
-    posterior: Posterior
-    if request.sampling is None:
-        posterior = VariationalPosterior.of(observations, order, fit)
-    else:
-        from bayestensor.dense.train.gibbs import run_chains, with_room_for_omitted
+    if isinstance(array, Train):
+        return fit_complete(array, request, fit_array, _fit_cells)
+    source = open_source(array)
+    outcome = fit_complete(source, request, fit_array, _fit_cells)
+    if outcome.loss_of_efficiency > _WORTH_WEIGHTS and request.sampling is None:
+        from bayestensor.completion.fit import is_affordable
 
-        start = with_room_for_omitted(choice.chain, fit, request.settings)
-        run = run_chains(choice.chain, start, *request.sampling, request.settings.report)
-        posterior = SampledPosterior.of(observations, order, run, fit.ranks)
-    candidates = [(order, fit.ranks, fit.elbo) for order, fit in choice.candidates]
-    return Outcome(posterior, fit, candidates, observations)
+        if is_affordable(outcome.posterior.mean):
+            outcome = _fit_cells(array, request)
+    record = replace(outcome.record, is_nonnegative=source.is_nonnegative())
+    return outcome._replace(record=record, loss_of_efficiency=1.0, n_cells=source.size, lazy=source.lazy)
 
 
-def _fit_with_gaps(array: Any, request: Request) -> Outcome:
-    from bayestensor.completion.data import GappyArray
-    from bayestensor.completion.predictive.posterior import SlicePosterior
-    from bayestensor.completion.selection.search import GapSearch
+def _fit_cells(array: Any, request: Request) -> Outcome:
+    """With a weight on each cell, which is zero in a gap."""
+    from bayestensor.completion.fit import fit_cells
 
     if request.sampling is not None:
         raise ValueError(
             "inference='gibbs' needs a complete array, and this one has missing cells. Use "
             "inference='variational', whose error bars allow for the gaps."
         )
-    data = GappyArray(*observed_cells(_in_memory(array)), request.noise_std, request.noise_ratio)
-    search = GapSearch(data, request.ranks, request.order, request.settings)
-    search.run(request.start)
-    train, best, _ = search.best
-    # As a dense fit: of a complete array with as many cells as were observed.
-    cores = (train * math.sqrt(data.share)).cores
-    summary = Fit(cores, np.ones(0), 1.0, 1 / best.noise.precision, tuple(best.history))
-    others = sorted(((*model, elbo) for model, elbo in search.others.items()), key=lambda row: -row[2])
-    return Outcome(
-        SlicePosterior.of(best, train.order, data.observations.unit, search.hidden_variance),
-        summary._replace(converged=search.converged, capped=search.capped),
-        [(train.order, train.ranks, best.elbo), *others],
-        data.observations,
-    )
+    return fit_cells(*observed_cells(_in_memory(array)), request)
 
 
 def _in_memory(array: Any) -> Any:

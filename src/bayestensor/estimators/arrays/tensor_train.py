@@ -8,15 +8,14 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from bayestensor.dense.noise.cells import CellRecord
-from bayestensor.dense.noise.model import NoiseModel
 from bayestensor.dense.selection.ranks import Settings
+from bayestensor.dense.train.fit import Request
 from bayestensor.dense.train.posterior import Posterior
 from bayestensor.dense.train.shapes import count_parameters
 from bayestensor.estimators.arrays import checks
 from bayestensor.estimators.arrays.base import ArrayModel, unlabelled
 from bayestensor.estimators.arrays.draws import GibbsResults
-from bayestensor.estimators.arrays.fitting import Request, fit_array, kind_of, restored_posterior
+from bayestensor.estimators.arrays.fitting import fit_array, posterior_state, restored_posterior
 from bayestensor.estimators.arrays.slices import SliceStack
 from bayestensor.estimators.arrays.warnings import warn_of_ranks
 from bayestensor.estimators.progress import progress_line
@@ -41,8 +40,11 @@ class BayesianTensorTrain(GibbsResults, ArrayModel[Posterior]):
         The axes or dimension names in chain order. By default "auto" when `ranks` is, otherwise "given".
     inference : "variational" or "gibbs"
         Gibbs sampling takes its order and ranks from the variational fit, and needs a complete array.
+    noise : "auto" or "uniform"
+        With "auto" the noise level may differ by slice, by position and with the signal, and single cells may
+        be outliers, each where the data shows it. "uniform" is one level for all: the paper's model and ELBO.
     noise_std : float, optional
-        A known noise level, instead of a learned one.
+        A known and uniform noise level, instead of a learned one.
     noise_ratio : float, optional
         The same as a fraction of the data's norm: the way to compress noise-free data or a `Train`.
     max_rank : int, optional
@@ -70,7 +72,14 @@ class BayesianTensorTrain(GibbsResults, ArrayModel[Posterior]):
     candidates_ : DataFrame
         The models compared, best first.
     noise_std_, elbo_ : float
-        In the data's units.
+        In the data's units. `noise_std_` is the root mean square over the cells.
+    noise_ : NoiseModel
+        The levels by slice, position and signal.
+    n_outliers_ : int
+    outlier_cells_ : array
+        `(n, M)` positions of the cells that were set aside.
+    unobserved_ : array or None
+        A mask, with one axis of size 1, of the fibres that were never observed.
     elbo_history_ : array
     n_parameters_, n_observations_ : int
     converged_ : bool
@@ -93,6 +102,7 @@ class BayesianTensorTrain(GibbsResults, ArrayModel[Posterior]):
         *,
         order: Any = None,
         inference: str = "variational",
+        noise: str = "auto",
         noise_std: float | None = None,
         noise_ratio: float | None = None,
         max_rank: int | None = None,
@@ -107,6 +117,7 @@ class BayesianTensorTrain(GibbsResults, ArrayModel[Posterior]):
         self.ranks = ranks
         self.order = order
         self.inference = inference
+        self.noise = noise
         self.noise_std = noise_std
         self.noise_ratio = noise_ratio
         self.max_rank = max_rank
@@ -128,6 +139,7 @@ class BayesianTensorTrain(GibbsResults, ArrayModel[Posterior]):
         ranks = checks.checked_ranks(self.ranks, array.shape, order)
         start = checks.checked_init(self.init, array.shape)
         checks.check_noise(self.noise_std, self.noise_ratio)
+        checks.check_noise_model(self.noise)
         checks.check_limits(self.tol, self.max_iter, self.max_rank)
         checks.check_inference(self.inference, self.n_chains, self.n_draws)
 
@@ -137,18 +149,21 @@ class BayesianTensorTrain(GibbsResults, ArrayModel[Posterior]):
             settings = Settings(
                 self.tol, self.max_iter, report, self.max_rank, rng if self.init == "random" else None
             )
-            request = Request(ranks, order, start, self.noise_std, self.noise_ratio, settings, sampling)
-            posterior, fit, candidates, observations = fit_array(array, request)
+            known = self.noise_std, self.noise_ratio
+            learns_noise = self.noise == "auto" and known == (None, None)
+            request = Request(ranks, order, start, *known, learns_noise, settings, sampling)
+            outcome = fit_array(array, request)
+        posterior, noise, record, fit, candidates, observations, *_ = outcome
         offset = observations.count * math.log(observations.unit)
         self._adopt_array(
             posterior,
-            NoiseModel(posterior.noise_std),
-            CellRecord(),
+            noise,
+            record,
             labels,
             elbo_history=np.array(fit.history) - offset,
             converged=fit.converged,
-            n_observations=observations.count,
-            lazy=getattr(observations.data, "lazy", False),
+            n_observations=outcome.n_cells or observations.count,
+            lazy=outcome.lazy,
         )
         self._adopt_train([(order, ranks, elbo - offset) for order, ranks, elbo in candidates])
         if ranks is None:
@@ -196,8 +211,7 @@ class BayesianTensorTrain(GibbsResults, ArrayModel[Posterior]):
         self.ranks_, self.n_parameters_ = train.ranks, train.n_parameters
 
     def _fitted_state(self) -> dict[str, Any]:
-        own = {"kind": kind_of(self._posterior), "posterior": self._posterior.state()}
-        return {**own, "candidates": self._candidates, **self._array_state()}
+        return {**posterior_state(self._posterior), "candidates": self._candidates, **self._array_state()}
 
     def _restore(self, state: dict[str, Any]) -> None:
         self._restore_array(restored_posterior(state["kind"], state["posterior"]), state)
