@@ -32,6 +32,18 @@ def array():
     return xr.DataArray(noisy, coords, ("site", "day", "nm"), name="glow", attrs={"units": "V"})
 
 
+def uneven():
+    """With a noisy slice and a spike."""
+    clean = bt.datasets.random_train((8, 9, 10), 2, 0).to_array()
+    noisy = clean + np.random.default_rng(0).normal(size=clean.shape) * np.r_[1e-2, [1e-3] * 9]
+    noisy[2, 3, 4] += 1
+    return noisy
+
+
+def slabs(fill):
+    return np.where(np.eye(8, 9, 2)[..., None], fill, 1.0)
+
+
 def table():
     rng = np.random.default_rng(0)
     days, depth = rng.integers(0, 14, 80), rng.integers(0, 8, 80) / 8
@@ -44,6 +56,9 @@ KERNELS = {"date": bt.kernels.Periodic(timedelta(days=7)), "depth": bt.kernels.M
 MODELS = {
     "variational": lambda: bt.BayesianTensorTrain(random_state=np.random.default_rng(0)).fit(array().values),
     "gaps": lambda: bt.BayesianTensorTrain(2, order=["nm", "site", "day"]).fit(array().where(array() < 0.3)),
+    "mapped": lambda: bt.BayesianTensorTrain().fit(uneven()),
+    "kriged": lambda: bt.BayesianTensorTrain(1).fit(uneven() * slabs(np.nan)),
+    "masked": lambda: bt.BayesianTensorTrain(2).fit(uneven() * slabs(0.0)),
     "gibbs": lambda: bt.BayesianTensorTrain(1, inference="gibbs", n_chains=2, n_draws=20, random_state=0).fit(
         array()
     ),

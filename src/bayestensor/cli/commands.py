@@ -58,6 +58,11 @@ def demo(**flags: Any) -> None:
     callback=parsed_by(options.order),
     help="The axes along the chain, by number or name. [default: auto if the ranks are]",
 )
+@click.option(
+    "--noise",
+    type=click.Choice(["auto", "uniform"]),
+    help="Levels and outliers where the data shows them, or one level for all. [default: auto]",
+)
 @click.option("--noise-std", type=POSITIVE, metavar="X", help="A known noise level.")
 @click.option(
     "--noise-ratio",
@@ -188,6 +193,9 @@ def predict(**flags: Any) -> None:
 @click.option("-o", "--output", type=OUTPUT, required=True, help=".npy, .npz, .mat, .nc, .h5 or .zarr.")
 @click.option("--std", "std_output", type=OUTPUT, help="Write each cell's standard deviation here.")
 @click.option("--include-noise", is_flag=True, help="Make that the spread of a new measurement.")
+@click.option(
+    "--leave-empty", is_flag=True, help="Write NaN in fibres that were never observed, such as land."
+)
 @options.as_json
 def reconstruct(**flags: Any) -> None:
     """Write the denoised array of a tensor train.

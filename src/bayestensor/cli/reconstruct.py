@@ -18,7 +18,9 @@ from bayestensor.files.arrays.stored import BLOCK_BYTES
 from bayestensor.files.arrays.write import write_arrays
 
 
-def run(model_file: Path, output: Path, include_noise: bool, std_output: Path | None = None) -> Outcome:
+def run(
+    model_file: Path, output: Path, include_noise: bool, leave_empty: bool, std_output: Path | None = None
+) -> Outcome:
     check_output(output, [model_file], formats.ARRAYS)
     if std_output:
         check_output(std_output, [model_file, output], formats.ARRAYS)
@@ -40,7 +42,9 @@ def run(model_file: Path, output: Path, include_noise: bool, std_output: Path | 
             "`bayestensor predict` gives chosen cells"
         )
     lazy = n_bytes > 4 * BLOCK_BYTES and find_spec("dask") is not None
-    arrays = model.reconstruct(return_std=bool(std_output), include_noise=include_noise, lazy=lazy)
+    arrays = model.reconstruct(
+        return_std=bool(std_output), include_noise=include_noise, leave_empty=leave_empty, lazy=lazy
+    )
     mean, std = arrays if std_output else (arrays, None)
 
     name = str(getattr(model.labels_, "name", None) or model.notes.get("variable", "X")).rpartition("/")[2]

@@ -34,8 +34,8 @@ from bayestensor.foundations.typing import Array
 
 _MOST_ROUNDS = 4
 _POWERS = (0.25, 0.5, 1.0)
-_HIGHEST_LEVERAGE, _OWN_PULL = 0.9, 0.25
-_LONE = 8
+# Leverages: from which a cell pulls the fit to itself, all but decides it, and is taken to decide it.
+_OWN_PULL, _LONE, _HIGHEST_LEVERAGE = 0.25, 0.7, 0.9
 # A rough fit of noise-free data leaves less than this share of its variance.
 _EXACT = 1e-6
 
@@ -77,6 +77,11 @@ class CellFit:
     def is_exact(self) -> bool:
         return self.trial.noise_std**2 < _EXACT * max(self.data.variance, _EXACT)
 
+    @property
+    def leaves_plain_noise(self) -> bool:
+        """Normal, with levels by slice at most. A lack of fit follows the signal, or has heavy tails."""
+        return self.noise.noise.is_separable and math.isinf(self.noise.noise.degrees)
+
     def left_out_errors(self, cells: Array, unit: float) -> Array:
         return np.square(self.residuals / (1 - self.leverages) * self.unit / unit)[cells]
 
@@ -116,7 +121,7 @@ def fit_cells(values: Array, observed: Array, request: Request) -> Outcome:
     count, is_nonnegative = int(np.count_nonzero(observed)), not np.any((values < 0) & observed)
     outcome = _fit_distinct(values, observed, request) if request.learns_noise else None
     outcome = outcome or _fit(values, observed, request)
-    record = replace(outcome.record, unobserved=unobserved_fibres(observed), is_nonnegative=is_nonnegative)
+    record = replace(outcome.record.with_gaps(observed), is_nonnegative=is_nonnegative)
     return outcome._replace(record=record, n_cells=count)
 
 
@@ -176,10 +181,21 @@ def _searched(data: GappyArray, request: Request, start: Train | None = None) ->
 
 
 def _looks_white(fit: CellFit) -> bool:
-    """A spike with a component of its own has no residual, but a leverage far above the rest."""
-    if fit.leverages.max() > max(1 / 2, _LONE * fit.leverages.sum() / fit.data.count):
+    """A spike with a component of its own has no residual, but a leverage near one.
+
+    So have many cells of thin data. There it must stand out from the data too.
+    """
+    lone = fit.leverages > _LONE
+    if lone.any() and (
+        not fit.search.is_thin() or (lone & _stand_out(fit.data.values, fit.data.observed)).any()
+    ):
         return False
     return fit.search.is_at_floor() or is_white(fit.residuals, fit.data.observed, fit.signal, fit.leverages)
+
+
+def _stand_out(values: Array, observed: Array) -> Array:
+    deviations = np.abs(values - np.median(values[observed]), where=observed, out=np.zeros(values.shape))
+    return deviations > outlier_limit(math.inf, np.count_nonzero(observed)) * deviations[observed].mean()
 
 
 def _from_low_ranks(first: CellFit, values: Array, request: Request) -> CellFit:
@@ -191,10 +207,7 @@ def _from_low_ranks(first: CellFit, values: Array, request: Request) -> CellFit:
     observed, order = first.data.observed, first.trial.train.order
     limit = outlier_limit(math.inf, first.data.count)
     suspects = (np.abs(first.residuals) > limit * first.trial.noise_std) | (first.leverages > _OWN_PULL)
-    deviations = np.abs(values - np.median(values[observed]), where=observed, out=np.zeros(values.shape))
-    data = GappyArray(
-        values, observed & ~(suspects & (deviations > limit * deviations[observed].mean())), None, None
-    )
+    data = GappyArray(values, observed & ~(suspects & _stand_out(values, observed)), None, None)
     model = Train([np.ones((1, size, 1)) for size in data.shape]) * data.mean
     levels = learned((data.values - data.mean) * data.observed, data.observed, None).noise.slice_levels
     if levels:
@@ -249,14 +262,13 @@ def _weighted(plain: CellFit, rough: CellFit, request: Request) -> CellFit:
         best = half
     gain = Gain.of(paired_sums(errors(best), errors(full)))
     weights = rough.data.weights[cells]
-    if (
-        (is_rough_better := errors(rough) @ weights < errors(best) @ weights)
-        or gain.value > 0
-        or not gain.is_clear()
-    ):
+    is_rough_better = rough.leaves_plain_noise or errors(rough) @ weights < errors(best) @ weights
+    if is_rough_better or gain.value > 0 or not gain.is_clear():
         full = _searched((rough if is_rough_better else full).weighing(plain.data), request)
-        # A few very noisy cells can hide from the sum how much better the others are fitted.
-        if errors(full).sum() < errors(best).sum() or 2 * np.median(errors(full)) < np.median(errors(best)):
+        gain = Gain.of(paired_sums(errors(best), errors(full)))
+        # Components that were picked from the noise flatter a fit's leave-one-out errors.
+        is_smaller = full.trial.train.n_parameters <= best.trial.train.n_parameters
+        if gain.value > 0 or (is_smaller and (full.leaves_plain_noise or not gain.is_clear())):
             best = full
     if best.trial is not best.search.best:
         settings = request.settings

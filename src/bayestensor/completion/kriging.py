@@ -8,7 +8,7 @@ data shows the axis to be ordered. All numbers of a position share the kernel.
 import functools
 import itertools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, special
@@ -30,7 +30,7 @@ class Kriged(NamedTuple):
     stds: Array
     """`(empty,)`"""
     errors: Array
-    """`(any, k)` leave-one-out errors, scaled so that a position's covariance is its `stds`² errorsᵀ errors."""
+    """`(any, k)` leave-one-out errors, such that a position's covariance is its `stds`² errorsᵀ errors."""
 
 
 class _Axis(NamedTuple):
@@ -59,10 +59,10 @@ class _Kernel(NamedTuple):
 
 
 def kriged(rows: Array, seen: Array, comparable: Array | None = None) -> Kriged:
-    """`rows` is `(*seen.shape, k)`. The kernel is learned from `comparable`: the same in an orthonormal basis."""
+    """`rows` is `(*seen.shape, k)`. The kernel is learned from `comparable`: the rows, in equal units."""
     comparable = rows if comparable is None else comparable
     comparable = comparable / (np.abs(comparable[seen]).max() or 1.0)
-    known, count = comparable[seen], np.count_nonzero(seen)
+    known, count = comparable[seen], int(np.count_nonzero(seen))
     average = known.mean(axis=0)
     spread = np.square(known - average).sum() / max(count - 1, 1)
     constant = max(average @ average / spread - 1 / count, 0.0) if spread else math.inf
@@ -112,7 +112,7 @@ def _best_kernel(rows: Array, seen: Array, constant: float) -> _Kernel:
         price = sum(axis.range > 0 for axis in kernel.axes) * math.log(count)
         return n_outputs * (np.log(factor[0].diagonal()).sum() + misfit) + price
 
-    def with_axis(at: int, **changes: float) -> _Kernel:
+    def with_axis(at: int, **changes: Any) -> _Kernel:
         return kernel._replace(
             axes=(*kernel.axes[:at], kernel.axes[at]._replace(**changes), *kernel.axes[at + 1 :])
         )

@@ -48,6 +48,12 @@ def assess(model: Any, X: Any, y: Array, held_out: bool) -> Assessment:
     )
 
 
+def coverage_by_size(predictions: Array, is_covered: Array) -> list[float]:
+    """The share covered in each fifth of the predicted values, and then in their highest 5%."""
+    ordered = is_covered[np.argsort(predictions, kind="stable")]
+    return [float(part.mean()) for part in (*np.array_split(ordered, 5), ordered[-len(ordered) // 20 :])]
+
+
 def measurements(model: Any, X: Any, y: Any = None, limit: int = SAMPLE_SIZE) -> tuple[Any, Array]:
     """Queries and their values: a random `limit` of the rows `X, y` but outliers, or of an array `X`."""
     rng = np.random.default_rng(0)

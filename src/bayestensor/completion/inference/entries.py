@@ -1,7 +1,7 @@
 """The observed cells of a grid as entries of the train form, summed with no array per entry.
 
 The squares of a train's cells are a train of the slices' second moments. A mode's sites are therefore two
-ordinary contractions: of the weights with that train, and of the zero-filled data with the train of the means.
+ordinary contractions: of the weights with that train, and of the weighted data with the train of the means.
 """
 
 from collections.abc import Callable, Iterator

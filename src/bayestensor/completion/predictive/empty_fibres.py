@@ -4,6 +4,7 @@ Scattered held-out cells say nothing of them: a train can match every slab that 
 next. So some whole ones are held out. They choose between the train and kriging, and show the error.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -40,6 +41,10 @@ class KrigedPosterior(Posterior):
             axes,
             inner.noise_std,
         )
+
+    @property
+    def fitted(self) -> Posterior:
+        return self.inner
 
     def state(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("inner", "mean", "error", "axes")}
@@ -84,11 +89,11 @@ def with_empty_fibres(
     noise_stds: Array,
     fit_without: Callable[[Array], Posterior],
 ) -> Posterior:
-    """`unobserved` marks the empty fibres along one axis. `fit_without` fits afresh, without a mask's cells."""
+    """`unobserved` marks the empty fibres along one axis. `fit_without` fits afresh without a mask."""
     empty = _widest_slabs(unobserved)
     axes = tuple(axis for axis, size in enumerate(empty.shape) if size > 1)
     others = tuple(axis for axis in range(empty.ndim) if axis not in axes)
-    seen = observed.any(others)
+    seen = np.asarray(observed.any(others))
     held = np.zeros(seen.size, dtype=bool)
     n_held = int(_HELD_OUT_SHARE * np.count_nonzero(seen))
     held[np.random.default_rng(0).choice(np.flatnonzero(seen), n_held, replace=False)] = True
@@ -155,4 +160,4 @@ def _widest_slabs(empty: Array) -> Array:
 def _in_empty_slices(seen: Array) -> Array:
     axes = range(seen.ndim)
     slices = (~seen.any(tuple(other for other in axes if other != axis), keepdims=True) for axis in axes)
-    return sum(slices, np.zeros(seen.shape)) > 0
+    return functools.reduce(np.logical_or, slices, np.zeros(seen.shape, dtype=bool))

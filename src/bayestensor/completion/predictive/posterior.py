@@ -43,7 +43,7 @@ class SlicePosterior(Posterior):
     unshrunk : Train
         The mean with what the priors took from it put back. The difference is one more direction of error.
     hidden_levels : dict, optional
-        The state of a `NoiseModel`. Where the noise is higher, more can hide: this scales `hidden_std` in cells.
+        The state of a `NoiseModel`. It scales `hidden_std` in cells, since more can hide in more noise.
     """
 
     def __init__(
@@ -84,7 +84,7 @@ class SlicePosterior(Posterior):
         roots = [each.roots.mT for each in errors]
         roots[-1] = roots[-1] * fit.core.mean[0]
         for mode, factor in enumerate(fit.factors):
-            if not (seen := factor.sites.precision.any(axis=1)).all() and seen.any():
+            if not (seen := np.asarray(factor.sites.precision.any(axis=1))).all() and seen.any():
                 slices, roots[mode][~seen] = _empty_slices(means, mode, seen, roots[mode][seen])
                 means[mode], unshrunk[mode] = np.array(means[mode]), np.array(unshrunk[mode])
                 means[mode][:, ~seen] = unshrunk[mode][:, ~seen] = slices
@@ -206,11 +206,12 @@ def _empty_slices(cores: list[Array], mode: int, seen: Array, roots: Array) -> t
     means, stds, errors = kriged(
         slices.reshape(len(seen), -1), seen, (left @ slices @ right.T).reshape(len(seen), -1)
     )
-    # The neighbours' own errors carry over.
-    own = np.linalg.qr(np.vstack(tuple(roots.mT)), mode="r") / math.sqrt(len(roots))
-    halves = np.concatenate(
-        [stds[:, None, None] * np.linalg.qr(errors, mode="r"), np.broadcast_to(own, (len(stds), *own.shape))],
-        axis=1,
-    )
-    upper = np.linalg.qr(halves[..., ::-1], mode="r").mT[:, ::-1, ::-1]
+    own = _triangle(np.vstack(tuple(roots.mT))) / math.sqrt(len(roots))  # The neighbours' errors carry over.
+    halves = stds[:, None, None] * _triangle(errors), np.broadcast_to(own, (len(stds), *own.shape))
+    upper = _triangle(np.concatenate(halves, axis=1)[..., ::-1]).mT[:, ::-1, ::-1]
     return means.reshape(-1, *slices.shape[1:]).transpose(1, 0, 2), upper
+
+
+def _triangle(matrices: Array) -> Array:
+    """Upper triangular, with the same Gram matrices."""
+    return np.asarray(np.linalg.qr(matrices, mode="r"))

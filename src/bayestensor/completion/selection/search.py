@@ -90,7 +90,7 @@ class GapSearch:
         # A rival that leads in the ELBO was ruled out by the held-out cells, or is the same model respelled.
         self.others = {model: fit.elbo + lead * data.count for model, lead in leads.items() if lead < 0}
         self.hidden_variance = hidden_variance(fit, self._limits())
-        if self.hidden_variance and self._is_thin():
+        if self.hidden_variance and self.is_thin():
             self.hidden_variance += self._unexpected_error(checked, start) * fit.noise.precision
 
     def _choose(self, start: Train | None) -> None:
@@ -141,7 +141,7 @@ class GapSearch:
     def _search(self, start: Train | None) -> None:
         self._grow(start)
         for _ in range(_MOST_LEAPS):
-            if self.is_at_floor() or not self._is_thin() or not self._leap():
+            if self.is_at_floor() or not self.is_thin() or not self._leap():
                 break
         if self.ranks is None:
             if is_jammed(self.best.fit):
@@ -199,7 +199,7 @@ class GapSearch:
         sweeps.converge(trial.fit, _FINER * settings.tol, settings.max_iter, settings.report)
         return Trial.of(trial.fit, trial.train.order, self.data)
 
-    def _is_thin(self) -> bool:
+    def is_thin(self) -> bool:
         return self.data.share < _SPARSE or crowding(self.best.fit).max() > _CROWDED
 
     def _grow(self, start: Train | None) -> None:

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayestensor.dense.noise.model import along, taken
+from bayestensor.dense.noise.model import slice_sums
 from bayestensor.foundations.typing import Array
 
 
@@ -17,10 +17,16 @@ class CellRecord:
     unobserved: Array | None = None
     """A mask with one axis of size 1: the fibres along that axis which have no observed cell."""
     is_nonnegative: bool = False
+    empty_slices: tuple[int, ...] = ()
+    """For each axis, how many slices have no observed cell."""
 
     @property
     def n_outliers(self) -> int:
         return 0 if self.outliers is None else len(self.outliers)
+
+    def with_gaps(self, observed: Array) -> Self:
+        empty_slices = tuple(int(np.count_nonzero(counts == 0)) for counts in slice_sums(observed))
+        return replace(self, unobserved=unobserved_fibres(observed), empty_slices=empty_slices)
 
     def at(self, places: Mapping[int, Array]) -> Self:
         """For an array whose slices are those at `places` along some axes."""
@@ -30,13 +36,7 @@ class CellRecord:
                 rows, slices = np.nonzero(outliers[:, axis, None] == at)
                 outliers = outliers[rows]
                 outliers[:, axis] = slices
-        unobserved = self.unobserved
-        if unobserved is not None:
-            unobserved = taken(unobserved, places)
-            for axis, at in places.items():
-                if unobserved.shape[axis] > 1:
-                    unobserved = unobserved & along(at >= 0, axis, unobserved.ndim)
-        return replace(self, outliers=outliers, unobserved=unobserved)
+        return replace(self, outliers=outliers)
 
     def state(self) -> dict[str, Any]:
         return dict(vars(self))

@@ -1,4 +1,4 @@
-"""Cells that hold no noise of their own: blank and copied slices, totals, a centred or regridded axis, a mask.
+"""Cells with no noise of their own: blank and copied slices, totals, a centred or regridded axis, a mask.
 
 The noise then lives in a subspace. A train of full rank fits every cell with fewer numbers than there are
 cells, and the ELBO runs off to no noise at all. So the fit counts only the dimensions that the data has.
@@ -29,7 +29,7 @@ _STRAY_ZEROS = 0.01
 class Reduction(NamedTuple):
     array: Array
     maps: dict[int, Array]
-    """What gives an axis its slices back: a matrix `(n, d)`, or each slice's place, which is −1 for a blank."""
+    """What gives an axis its slices back: a matrix `(n, d)`, or each slice's place, −1 for a blank."""
 
 
 def may_be_dependent(array: Array, resolution: float) -> bool:
@@ -38,7 +38,7 @@ def may_be_dependent(array: Array, resolution: float) -> bool:
         width, others = min(size, _WINDOW), array.shape[:axis] + array.shape[axis + 1 :]
         if 1 < width <= array.size // size - _SPARE:
             fibres = np.unravel_index(spread_out(width + _SPARE, array.size // size), others)
-            window = np.moveaxis(array, axis, -1)[*fibres, (size - width) // 2 : (size + width) // 2]
+            window = np.moveaxis(array, axis, -1)[..., (size - width) // 2 : (size + width) // 2][fibres]
             values = np.linalg.svd(window.astype(float), compute_uv=False)
             if values[-1] <= 4 * resolution * values[0]:
                 return True
@@ -137,4 +137,4 @@ def _are_local(basis: Array) -> bool:
     triangle = linalg.qr(basis.T, mode="r", pivoting=True)[0]
     energies = np.sort(np.square(linalg.solve_triangular(triangle[:, :rank], triangle[:, rank:])), axis=0)
     is_local = energies[: math.ceil(rank / 2)].sum(axis=0) <= 0.01 * energies.sum(axis=0)
-    return rank > 3 and np.count_nonzero(~is_local) <= 1
+    return bool(rank > 3 and np.count_nonzero(~is_local) <= 1)

@@ -108,7 +108,7 @@ def is_white(residuals: Array, observed: Array, signal: Array, leverages: Array)
 
 
 def looks_normal(scores: Array, signal: Array) -> bool:
-    """A quick look at some standardised residuals: neither heavy tails, nor a level that follows the signal."""
+    """Whether some standardised residuals show neither heavy tails nor a level that follows the signal."""
     squares = np.square(scores)
     if not squares.any():
         return True

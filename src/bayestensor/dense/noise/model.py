@@ -93,7 +93,7 @@ class NoiseModel:
 
     def at(self, places: Mapping[int, Array], shape: Sequence[int]) -> Self:
         """For an array whose slices are those at `places` along some axes. A blank, −1, has no noise."""
-        levels = tuple(taken(table, places) for table in self.levels)
+        levels = tuple(_taken(table, places) for table in self.levels)
         blanks = {axis: np.where(at < 0, NO_NOISE, 1.0) for axis, at in places.items() if at.min() < 0}
         return replace(self, levels=levels).times(blanks, len(shape))
 
@@ -117,7 +117,7 @@ class NoiseModel:
         return np.exp(np.interp(signal, self.knots, np.log(self.signal_levels)))
 
 
-def taken(table: Array, places: Mapping[int, Array]) -> Array:
+def _taken(table: Array, places: Mapping[int, Array]) -> Array:
     """A table that broadcasts to an array, for that array's slices at `places`."""
     for axis, at in places.items():
         table = table.take(at, axis) if table.shape[axis] > 1 else table

@@ -13,7 +13,7 @@ _BEAM = 16
 
 
 def slice_leverages(left: Cores, right: Cores) -> list[Array]:
-    """For each mode, its slices' sums of leverages. The train comes in its left and right orthogonal forms."""
+    """For each mode, its slices' sums of leverages. The train comes in both orthogonal forms."""
     forward, backward = _from_later_modes(left), _from_later_modes(algebra.mirror(right))[::-1]
     return [
         core[:, 0].size + after + before for core, after, before in zip(left, forward, backward, strict=True)
@@ -32,13 +32,13 @@ def _from_later_modes(frames: Cores) -> list[Array]:
 
 
 def highest_leverage(left: Cores, right: Cores) -> float:
-    """Nearly one if a component lies in a single cell: the highest ‖L‖²‖R‖² that a search finds at any bond."""
+    """Nearly one if a component lies in a single cell: the highest ‖L‖²‖R‖² found at any bond."""
     before, after = _longest_rows(left[:-1]), _longest_rows(algebra.mirror(right)[:-1])[::-1]
     return float(np.max(before * after))
 
 
 def _longest_rows(frames: Cores) -> Array:
-    """The highest squared length of a row, after each frame. No row is longer than the one that it extends."""
+    """The highest squared length of a row after each frame. No row is longer than the one it extends."""
     rows, longest = np.ones((1, 1)), []
     for frame in frames:
         rows = (rows @ frame.reshape(len(frame), -1)).reshape(-1, frame.shape[2])

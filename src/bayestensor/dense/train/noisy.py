@@ -200,7 +200,9 @@ def robust_fit(first: WhitenedFit, fitter: Fitter, *, has_free_ranks: bool) -> t
         return fit, True
     plain, slack = first, int(has_free_ranks)
     if len(fit.values):
-        if fit.has_slight_outliers and _is_likelier(fit, first) and _weights_help(fit, first, slack):
+        if _is_likelier(fit, first) and (
+            _weights_help(fit, first, slack) if fit.has_slight_outliers else has_free_ranks
+        ):
             return fit, True
         plain = refitted(replace(fit.whitening, levels={}), fit.values, None)
     if not _is_likelier(fit, plain):

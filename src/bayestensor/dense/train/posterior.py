@@ -33,6 +33,11 @@ class Posterior:
     def shape(self) -> tuple[int, ...]:
         return self.mean.shape
 
+    @property
+    def fitted(self) -> "Posterior":
+        """Without any mask or kriged values, which raise the ranks of its draws."""
+        return self
+
     def average(self, selection: Selection) -> Array:
         return selected_array(self.mean, selection)
 

@@ -17,7 +17,7 @@ _EXACT = 1e-12
 
 
 def mapped_core(core: Array, axis_map: Array | None) -> Array:
-    """A map scales the slices, or is a matrix `(n, d)`, or holds integers: each slice's place, or −1 for zero."""
+    """A map scales the slices, is a matrix `(n, d)`, or holds integers: each slice's place, −1 for zero."""
     if axis_map is None:
         return core
     if axis_map.dtype.kind == "i":
@@ -40,8 +40,8 @@ class MappedPosterior(Posterior):
         As `mapped_core` takes them, by axis.
     noise_std : float
     excess : dict, optional
-        The state of a `NoiseModel`: a cell's noise over what the fit took it to be. It scales the error bars of
-        cells, since a cell's error comes mostly from cells like it.
+        The state of a `NoiseModel`: a cell's noise over what the fit took it to be. It scales the error bars
+        of cells, since a cell's error comes mostly from cells like it.
     """
 
     def __init__(
@@ -50,6 +50,10 @@ class MappedPosterior(Posterior):
         self.inner, self.maps, self.noise_std = inner, maps, float(noise_std)
         self.mean = mapped(inner.mean, maps)
         self.excess = NoiseModel.restored(excess, self.shape) if excess else None
+
+    @property
+    def fitted(self) -> Posterior:
+        return MappedPosterior(self.inner.fitted, self.maps, self.noise_std)
 
     def state(self) -> dict[str, Any]:
         excess = self.excess and self.excess.state()
@@ -109,6 +113,10 @@ class MaskedPosterior(Posterior):
     def __init__(self, inner: Posterior, masks: list[Array]) -> None:
         self.inner, self.masks, self.mean, self.noise_std = inner, masks, inner.mean, inner.noise_std
         self._kept = np.broadcast_to(~functools.reduce(np.logical_or, masks), self.shape)
+
+    @property
+    def fitted(self) -> Posterior:
+        return self.inner
 
     def state(self) -> dict[str, Any]:
         return {"inner": self.inner, "masks": self.masks}

@@ -123,7 +123,7 @@ class ArrayModel(Model, Generic[Signal]):
         return self._new_slices(X, axis).denoised(with_std=return_std, include_noise=include_noise)
 
     def misfit(self, X: Any, axis: Any = 0) -> Any:
-        """Each new slice's root mean square residual over the noise: near 1 if it is like those fitted."""
+        """Each new slice's root mean square residual, in noise levels: near 1 if it is like those fitted."""
         return self._new_slices(X, axis).misfit()
 
     def _new_slices(self, X: Any, axis: Any) -> FittedSlices:
@@ -156,7 +156,7 @@ class ArrayModel(Model, Generic[Signal]):
         self.noise_std_, self.noise_, self.n_outliers_ = posterior.noise_std, noise, record.n_outliers
         none = np.zeros((0, len(self.shape_)), dtype=np.intp)
         self.outlier_cells_ = none if record.outliers is None else record.outliers
-        self.unobserved_ = record.unobserved
+        self.unobserved_, self.empty_slices_ = record.unobserved, record.empty_slices
         self.elbo_history_, self.elbo_ = elbo_history, float(elbo_history[-1])
         self.converged_, self.n_observations_ = converged, n_observations
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayestensor.dense.data.blocks import is_dask, namespace, to_host
+from bayestensor.dense.data.sources import DeviceSource, open_source
 from bayestensor.dense.selection.search import Ranks
 from bayestensor.dense.train.shapes import require_room
 from bayestensor.foundations.orders import Order
@@ -205,3 +206,15 @@ def _require_real(array: Any) -> None:
         raise TypeError(
             f"The array must hold real numbers, not {array.dtype}. Convert it with astype(float)."
         )
+
+
+def in_memory(array: Any) -> Any:
+    """An array with missing cells, as NumPy's."""
+    source = open_source(array)
+    if (source.lazy or isinstance(source, DeviceSource)) and source.size > MOST_CELLS_LOADED:
+        raise ValueError(
+            f"The array has missing cells, and such an array is fitted in main memory, but this one's "
+            f"{source.size:,} cells are on disk, in Dask or on a device. Load it as a NumPy array if about "
+            f"{32 * source.size / 1e9:.0f} GB are free, or fit a part of it."
+        )
+    return loaded(array)

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from bayestensor.dense.data.sources import DeviceSource, MissingCells, open_source
+from bayestensor.dense.data.sources import MissingCells, open_source
 from bayestensor.dense.train.draws import SampledPosterior
 from bayestensor.dense.train.fit import Outcome, Request, fit_complete
 from bayestensor.dense.train.posterior import Posterior, VariationalPosterior
 from bayestensor.dense.train.views import MappedPosterior, MaskedPosterior
-from bayestensor.estimators.arrays.checks import MOST_CELLS_LOADED, loaded, observed_cells
+from bayestensor.estimators.arrays.checks import in_memory, observed_cells
 from bayestensor.foundations.train import Train
 
 # Weights on single cells take several times as long. They are used if they may save this share of the error.
@@ -80,15 +80,4 @@ def _fit_cells(array: Any, request: Request) -> Outcome:
             "inference='gibbs' needs a complete array, and this one has missing cells. Use "
             "inference='variational', whose error bars allow for the gaps."
         )
-    return fit_cells(*observed_cells(_in_memory(array)), request)
-
-
-def _in_memory(array: Any) -> Any:
-    source = open_source(array)
-    if (source.lazy or isinstance(source, DeviceSource)) and source.size > MOST_CELLS_LOADED:
-        raise ValueError(
-            f"The array has missing cells, and such an array is fitted in main memory, but this one's "
-            f"{source.size:,} cells are on disk, in Dask or on a device. Load it as a NumPy array if about "
-            f"{32 * source.size / 1e9:.0f} GB are free, or fit a part of it."
-        )
-    return loaded(array)
+    return fit_cells(*observed_cells(in_memory(array)), request)
