@@ -101,7 +101,6 @@ def coverages(rank, snr_db, pattern, share, seeds, **options):
     return np.array(covered)
 
 
-@pytest.mark.filterwarnings("ignore::bayestensor.estimators.arrays.warnings.RankWarning")
 @pytest.mark.parametrize(
     ("rank", "snr_db", "pattern", "share", "n_seeds"),
     [
@@ -112,7 +111,8 @@ def coverages(rank, snr_db, pattern, share, seeds, **options):
     ],
 )
 def test_error_bars_cover_faint_and_thin_data(rank, snr_db, pattern, share, n_seeds):
-    covered = coverages(rank, snr_db, pattern, share, range(n_seeds))
+    with warnings.catch_warnings(action="ignore", category=RankWarning):
+        covered = coverages(rank, snr_db, pattern, share, range(n_seeds))
     assert 0.87 < covered.mean() < 0.96
     assert covered.min() > 0.75
 
@@ -175,7 +175,7 @@ def test_missing_slices_are_interpolated_only_along_an_ordered_axis():
     clean = np.tensordot(waves, rng.normal(size=(2, 12, 10)), 1)
     noisy, gone = bt.datasets.add_noise(clean, 20, rng)[0], np.isin(np.arange(60), [5, 20, 21, 22, 40, 59])
     for slices, most in ((np.arange(60), 0.08), (rng.permutation(60), 1.2)):
-        mean, std = fit(np.where(gone[:, None, None], np.nan, noisy[slices]), ranks=2).reconstruct(True)
+        mean, std = fit(np.where(gone[:, None, None], np.nan, noisy[slices])).reconstruct(True)
         errors = (mean - clean[slices])[gone]
         assert rms(errors) < most * rms(clean)
         assert 0.5 < rms(errors / std[gone]) < 1.3

@@ -159,12 +159,13 @@ def _fit(values: Array, observed: Array, request: Request, *, fills_fibres: bool
         fit = _without_outliers(fit, rough, values, request)
     outliers = np.argwhere(observed & ~fit.data.observed)
     record = CellRecord(outliers if len(outliers) else None)
-    if fit.search.is_at_floor() or fit.noise.noise.is_uniform:
+    if not fit.search.is_at_floor():
+        fit = _weighted(fit, rough, request)
+    if fit.search.is_at_floor() or (fit.noise.noise.is_uniform and fit.data.weights.dtype == bool):
         outcome = _outcome(fit, _under_white_noise(fit))
         degrees = math.inf if fit.search.is_at_floor() else fit.noise.noise.degrees
         return outcome._replace(noise=replace(outcome.noise, degrees=degrees), record=record)
 
-    fit = _weighted(fit, rough, request)
     posterior, noise = _under_learned_noise(fit)
     if fills_fibres and (unobserved := unobserved_fibres(observed)) is not None:
         with contextlib.suppress(Disconnected):
@@ -195,7 +196,7 @@ def _looks_white(fit: CellFit) -> bool:
 
 def _stand_out(values: Array, observed: Array) -> Array:
     deviations = np.abs(values - np.median(values[observed]), where=observed, out=np.zeros(values.shape))
-    return deviations > outlier_limit(math.inf, np.count_nonzero(observed)) * deviations[observed].mean()
+    return deviations > outlier_limit(math.inf, int(observed.sum())) * deviations[observed].mean()
 
 
 def _from_low_ranks(first: CellFit, values: Array, request: Request) -> CellFit:
@@ -254,7 +255,12 @@ def _weighted(plain: CellFit, rough: CellFit, request: Request) -> CellFit:
     def errors(fit: CellFit) -> Array:
         return fit.left_out_errors(cells, plain.unit)
 
-    best, half, full = (plain.refitted(plain.weighing(plain.data, power)) for power in _POWERS)
+    is_uniform = plain.noise.noise.is_uniform
+    if is_uniform and (rough.noise.noise.is_uniform or not rough.leaves_plain_noise):
+        return plain
+    best, half, full = (
+        plain if is_uniform else plain.refitted(plain.weighing(plain.data, power)) for power in _POWERS
+    )
     # The weights come from these very residuals, which flatters the stronger ones.
     if (gain := Gain.of(paired_sums(errors(best), errors(half)))).value > 0 and gain.is_clear(
         CLEAR_DIFFERENCE
@@ -268,7 +274,8 @@ def _weighted(plain: CellFit, rough: CellFit, request: Request) -> CellFit:
         gain = Gain.of(paired_sums(errors(best), errors(full)))
         # Components that were picked from the noise flatter a fit's leave-one-out errors.
         is_smaller = full.trial.train.n_parameters <= best.trial.train.n_parameters
-        if gain.value > 0 or (is_smaller and (full.leaves_plain_noise or not gain.is_clear())):
+        is_better = gain.value > 0 or (is_smaller and (full.leaves_plain_noise or not gain.is_clear()))
+        if is_better and full.trial.fit.elbo > best.trial.fit.elbo:
             best = full
     if best.trial is not best.search.best:
         settings = request.settings
@@ -310,10 +317,10 @@ def _under_learned_noise(fit: CellFit) -> tuple[Posterior, NoiseModel]:
         shares = kept * (kept + variances / np.square(noise.block_std(signal)))
         noise = learned(fit.residuals, fit.data.observed, signal, 1 - shares, noise).noise
     # Hidden components are part of the residuals, and a prediction must not count them twice.
-    share = fit.search.hidden_variance / (1 + fit.search.hidden_variance)
+    share = fit.search.hidden_variance
     levels = replace(noise.scaled(fit.unit), std=noise.std / noise_std)
     return posterior.with_hidden(share, levels), replace(
-        levels, std=noise.std * fit.unit * math.sqrt(1 - share)
+        levels, std=noise.std * fit.unit * math.sqrt(max(1 - share, 1 / 4))
     )
 
 
