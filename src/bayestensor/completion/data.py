@@ -179,7 +179,11 @@ class GappyArray:
         """The weighted squared error at each held-out cell."""
         cells = np.unravel_index(self._held_out, self.shape)
         errors = np.square(model[cells] - self._held_out_values)
-        return errors if self._weights is None else errors * self._weights[cells]
+        return (
+            errors
+            if self._weights is None
+            else errors * self._weights[cells] / self._weights[self.observed].mean()
+        )
 
     def _set_held_out(self, values: Array, *, is_observed: bool) -> None:
         self.values.put(self._held_out, values)

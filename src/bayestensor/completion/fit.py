@@ -33,6 +33,7 @@ from bayestensor.foundations.train import Train
 from bayestensor.foundations.typing import Array
 
 _MOST_ROUNDS = 4
+_MOSTLY_HIDDEN = 0.75
 _POWERS = (0.25, 0.5, 1.0)
 # Leverages: from which a cell pulls the fit to itself, all but decides it, and is taken to decide it.
 _OWN_PULL, _LONE, _HIGHEST_LEVERAGE = 0.25, 0.7, 0.9
@@ -159,11 +160,13 @@ def _fit(values: Array, observed: Array, request: Request, *, fills_fibres: bool
         fit = _without_outliers(fit, rough, values, request)
     outliers = np.argwhere(observed & ~fit.data.observed)
     record = CellRecord(outliers if len(outliers) else None)
-    if not fit.search.is_at_floor():
+    # Residuals that are rounding, or mostly signal too faint to be found, say nothing of the noise.
+    shows_noise = not fit.search.is_at_floor() and fit.search.hidden_variance < _MOSTLY_HIDDEN
+    if shows_noise:
         fit = _weighted(fit, rough, request)
-    if fit.search.is_at_floor() or (fit.noise.noise.is_uniform and fit.data.weights.dtype == bool):
+    if not shows_noise or (fit.noise.noise.is_uniform and fit.data.weights.dtype == bool):
         outcome = _outcome(fit, _under_white_noise(fit))
-        degrees = math.inf if fit.search.is_at_floor() else fit.noise.noise.degrees
+        degrees = fit.noise.noise.degrees if shows_noise else math.inf
         return outcome._replace(noise=replace(outcome.noise, degrees=degrees), record=record)
 
     posterior, noise = _under_learned_noise(fit)
@@ -320,7 +323,7 @@ def _under_learned_noise(fit: CellFit) -> tuple[Posterior, NoiseModel]:
     share = fit.search.hidden_variance
     levels = replace(noise.scaled(fit.unit), std=noise.std / noise_std)
     return posterior.with_hidden(share, levels), replace(
-        levels, std=noise.std * fit.unit * math.sqrt(max(1 - share, 1 / 4))
+        levels, std=noise.std * fit.unit * math.sqrt(1 - min(share, _MOSTLY_HIDDEN))
     )
 
 
