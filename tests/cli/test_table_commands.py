@@ -28,13 +28,14 @@ def test_fit_and_predict_give_the_librarys_numbers(run, air):
 
 def test_rows_with_gaps_are_counted_and_kept(run, air):
     air.loc[[3, 4], "heat"], air.loc[5, "pm25"] = np.nan, np.nan
+    air.loc[6, MODES] = None
     air.to_csv("air.csv", index=False)
     fitted = run(FIT)
-    assert (fitted["n_observations"], fitted["n_skipped"]) == (297, 3)
-    assert "Skipped 3 of 300 rows" in fitted["notes"][0]
-    assert run("predict air.bt air.csv -o out.csv")["n_skipped"] == 2
+    assert (fitted["n_observations"], fitted["n_skipped"], fitted["n_incomplete"]) == (298, 2, 2)
+    assert "Skipped 2 of 300 rows" in fitted["notes"][0]
+    assert run("predict air.bt air.csv -o out.csv")["n_skipped"] == 1
     out = pd.read_csv("out.csv")
-    assert (len(out), out.index[out.pm25_mean.isna()].tolist()) == (300, [3, 4])
+    assert (len(out), out.index[out.pm25_mean.isna()].tolist()) == (300, [6])
 
 
 def test_predict_reads_as_fit_did(run, air):
@@ -48,7 +49,7 @@ def test_predict_reads_as_fit_did(run, air):
     query = pd.DataFrame({"heat": [7.5], "date": pd.Timestamp("2024-02-01"), "station": "North"})
     known, empty, unseen = predicted["rows"]
     assert known["pm25_mean"] == pytest.approx(bt.load("air.bt").predict(query)[0])
-    assert (known["Heat"], empty["pm25_mean"]) == (7.5, None)
+    assert (known["Heat"], empty["pm25_std"] > 2 * known["pm25_std"]) == (7.5, True)
     assert unseen["pm25_std"] > known["pm25_std"]
     assert "'West'" in predicted["notes"][0]
 
@@ -96,7 +97,7 @@ def test_large_parquet_is_streamed(run, refusal, air, monkeypatch):
     )
     assert "--missing=-999" in refusal(fit)
     streamed = run(fit, "--missing=-999", "--holdout", 0.2)
-    assert (streamed["n_skipped"], streamed["elbo"]) == (4, pytest.approx(whole["elbo"], rel=1e-6))
+    assert (streamed["n_incomplete"], streamed["elbo"]) == (2, pytest.approx(whole["elbo"], rel=1e-6))
     assert 1.5 < streamed["holdout"]["rmse"] < 3.5
 
 

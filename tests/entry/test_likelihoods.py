@@ -19,6 +19,7 @@ KINDS = [
     Gaussian(3.0, 2.0),
     Binary(-0.3, 1.0),
     *(Positive(0.8, 0.6 * power or 0.7, power, 7.0) for power in POWERS),
+    *(Positive(0.8, 0.6 * power or 0.7, power, 7.0, 2.5) for power in POWERS[::3]),
     *(Count(0.8, 0.6 * power or 0.7, power, 7.0) for power in POWERS[::3]),
 ]
 

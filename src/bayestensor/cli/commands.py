@@ -94,7 +94,12 @@ def decompose(**flags: Any) -> None:
 
 @bayestensor.command()
 @options.files(required=True)
-@click.option("--target", required=True, metavar="COLUMN", help="The measured quantity.")
+@click.option(
+    "--target",
+    required=True,
+    metavar="COLUMNS",
+    help="The measured quantity, or several, as in a,b,c. Values like <0.5 and >100 are read as censored.",
+)
 @click.option(
     "--modes",
     multiple=True,
@@ -114,8 +119,16 @@ def decompose(**flags: Any) -> None:
     "kernels",
     multiple=True,
     metavar="[COLUMN=]KERNEL",
-    help="matern[:NU[:LENGTHSCALE]], periodic:PERIOD[:LENGTHSCALE] or categorical, as in "
-    "date=periodic:365.25d; repeat for several. [default: learned]",
+    help="categorical, or a sum of matern[:NU[:LENGTHSCALE]], periodic:PERIOD[:LENGTHSCALE], "
+    "trend[:LENGTHSCALE] and cycle:PERIOD[:LENGTHSCALE[:HARMONICS]], as in date=matern+trend+cycle:7d; "
+    "repeat for several. [default: learned]",
+)
+@click.option(
+    "--likelihood",
+    multiple=True,
+    metavar="[TARGET=]KIND",
+    callback=parsed_by(options.likelihoods),
+    help="What kind of values the target has: gaussian, positive, count, binary or angle. [default: auto]",
 )
 @click.option(
     "--categorical",
@@ -124,7 +137,11 @@ def decompose(**flags: Any) -> None:
     callback=parsed_by(options.names),
     help="Columns that hold labels, even if those look like numbers.",
 )
-@click.option("--noise-by", metavar="COLUMN", help="A mode along which the noise level varies.")
+@click.option(
+    "--noise-by",
+    metavar="auto|none|COLUMN",
+    help="A mode along which the noise level varies. [default: auto]",
+)
 @click.option(
     "--keep-outliers", is_flag=True, default=None, help="Fit even readings far from all that are near them."
 )
@@ -141,8 +158,8 @@ def decompose(**flags: Any) -> None:
 def fit(**flags: Any) -> None:
     """Fit a functional model to a table of readings.
 
-    FILES are CSV or other delimited text, spreadsheets, Parquet, or folders of them. Rows with a gap are
-    skipped and counted.
+    FILES are CSV or other delimited text, spreadsheets, Parquet, or folders of them. A missing coordinate
+    is averaged over; rows without a target are skipped. Both are counted.
 
     \b
     Examples:
@@ -172,6 +189,31 @@ def fit(**flags: Any) -> None:
 @click.option(
     "--signal", is_flag=True, help="Error bars of the signal, without the noise of a new measurement."
 )
+@click.option(
+    "--quantile",
+    "quantiles",
+    multiple=True,
+    metavar="P,P",
+    callback=parsed_by(options.probabilities),
+    help="Add the value that a new measurement stays below with this probability.",
+)
+@click.option(
+    "--exceedance",
+    "thresholds",
+    multiple=True,
+    metavar="[TARGET=]LIMIT",
+    callback=parsed_by(options.thresholds),
+    help="Add the probability that a new measurement lies above this limit; repeat for several.",
+)
+@click.option(
+    "--aggregate",
+    multiple=True,
+    metavar="all|COLUMNS",
+    callback=parsed_by(options.names),
+    help="Write the mean of the measurements over each group of rows instead. A date can go by its hour, "
+    "day, week, month, quarter or year, as in station,date:month.",
+)
+@click.option("--weights", metavar="COLUMN", help="Each row's weight in an aggregate.")
 @options.table_reading
 @options.as_json
 def predict(**flags: Any) -> None:

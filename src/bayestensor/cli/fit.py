@@ -1,9 +1,12 @@
 """`bayestensor fit`."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 from importlib.util import find_spec
+from operator import add
 from pathlib import Path
 from typing import Any
 
@@ -17,20 +20,23 @@ from bayestensor.cli.fitting import (
     cluster,
     fit_with_remarks,
     hand_over,
-    tested_on,
 )
 from bayestensor.cli.outputs import check_fit_outputs, source_notes
 from bayestensor.cli.printing import Outcome
-from bayestensor.estimators.assessment import SAMPLE_SIZE, measurements
-from bayestensor.files.formats import folded
+from bayestensor.cli.queries import exact_values, matching
+from bayestensor.estimators.assessment import SAMPLE_SIZE, Assessment, assess, measurements
+from bayestensor.estimators.description import by_target
 from bayestensor.files.tables.partitions import parts_to_stream, stream_table
 from bayestensor.files.tables.read import Table, read_table, table_files
-from bayestensor.files.tables.reading import Column, TableOptions
+from bayestensor.files.tables.reading import Reading, TableOptions
 from bayestensor.files.tables.rows import Rows
 from bayestensor.files.tables.summary import column_facts
-from bayestensor.foundations.kernels import Categorical, Kernel, Matern, Periodic
+from bayestensor.foundations.kernels import Categorical, Cycle, Kernel, Matern, Periodic, Trend
 
 _FORMS = {"tucker": "FunctionalTucker", "cp": "FunctionalCP", "train": "FunctionalTensorTrain"}
+_KERNELS: dict[str, Any] = {
+    kind.__name__.lower(): kind for kind in (Matern, Periodic, Trend, Cycle, Categorical)
+}
 _MOST_LISTED = 5
 
 
@@ -61,27 +67,29 @@ def run(
             table, rows = stream_table(parts, target, modes, options, weights)
         else:
             table = read_table(files, target, modes, options, weights)
-            rows = Rows.of(table.frame, [column.name for column in table.reading.targets])
+            rows = Rows.of(table.frame, *table.reading.roles)
             if scheduler:
                 warnings.warn(
                     "Only Parquet is fitted on a cluster; this table was fitted here.", stacklevel=1
                 )
-        if table.reading.other_targets or table.reading.target.censoring:
-            raise ValueError("a model takes one --target, whose values are all plain numbers")
         zoned = (mode.name for mode in table.reading.modes if mode.zoned)
         in_utc = {name: rows.frame[name].dt.tz_localize("UTC") for name in zoned}
-        rows = replace(rows, frame=rows.frame.assign(**in_utc))
-        model = getattr(bayestensor, _FORMS[form])(**_named(parameters, chosen, table.reading.modes))
-        names = (table.reading.target.name, table.weight)
+        censoring = _censoring(table.reading)
+        uncensored = {name: 0 for name in censoring if name not in rows.frame.columns}
+        rows = replace(rows, frame=rows.frame.assign(**in_utc, **uncensored))
+        model = getattr(bayestensor, _FORMS[form])(**_named(parameters, chosen, table.reading))
+        names, flags = (table.reading.roles[0], table.weight), {"censored": censoring or None}
         if holdout:
             check_holdout(rows.n_complete, holdout)
-        remarks, test = fit_with_remarks(model, rows.frame, *names), None
+        remarks, sample = (
+            fit_with_remarks(model, rows.frame, *names, **flags),
+            _sample(rows, 1, SAMPLE_SIZE, 0),
+        )
+        trial, tested = model, sample
         if holdout:
-            trial = clone(model)
-            fit_with_remarks(trial, rows.drawn(holdout, 1, model.random_state), *names)
-            held_out = _sample(table, rows, holdout, MOST_TESTED, model.random_state)
-            # Only the model of all rows knows of a gross error among these.
-            test = tested_on(trial, *measurements(model, *held_out, MOST_TESTED))
+            trial, tested = clone(model), _sample(rows, holdout, MOST_TESTED, model.random_state)
+            fit_with_remarks(trial, rows.drawn(holdout, 1, model.random_state), *names, **flags)
+        tests = _assessments(model, trial, tested, table.reading)
         notes = {
             **source_notes(files, table_files(files)),
             "reading": table.reading.to_notes(),
@@ -89,14 +97,32 @@ def run(
             "n_skipped": rows.n_rows - rows.n_complete,
             "remarks": [*table.notes, *_skipped(rows), *remarks, *_outliers(model, table, rows)],
         }
-        return hand_over(model, _sample(table, rows, 1, SAMPLE_SIZE, 0), notes, test, output, report)
+        data = sample[table.reading.roles[1]], exact_values(sample, table.reading).squeeze(axis=1)
+        test = tests if table.reading.other_targets else tests.get(table.reading.target.name)
+        return hand_over(model, data, notes, test, output, report)
 
 
-def _sample(table: Table, rows: Rows, share: float, limit: int, seed: int) -> tuple[pd.DataFrame, pd.Series]:
+def _censoring(reading: Reading) -> list[str]:
+    """If any target is censored, a column for each."""
+    names = [own.censoring or f"({own.name} is not censored)" for own in reading.targets]
+    return names if any(own.censoring for own in reading.targets) else []
+
+
+def _sample(rows: Rows, share: float, limit: int, seed: int) -> pd.DataFrame:
     """About `limit` rows at most, from the first `share` of the draw."""
     frame = rows.drawn(0, min(share, limit / rows.n_complete), seed)
-    frame = frame if isinstance(frame, pd.DataFrame) else frame.compute()
-    return frame[[mode.name for mode in table.reading.modes]], frame[table.reading.target.name]
+    return frame if isinstance(frame, pd.DataFrame) else frame.compute()
+
+
+def _assessments(model: Any, trial: Any, rows: pd.DataFrame, reading: Reading) -> dict[str, Assessment]:
+    """Of the trial, for each target in these rows. Only the model of all rows knows their gross errors."""
+    found = {}
+    for target, whole, own in zip(reading.targets, by_target(model), by_target(trial), strict=True):
+        X, y = measurements(whole, rows[reading.roles[1]], rows[target.name], MOST_TESTED)
+        censored = rows.loc[X.index, target.censoring].to_numpy() if target.censoring else None
+        if len(y):
+            found[target.name] = assess(own, X, y, trial is not model, censored)
+    return found
 
 
 def _skipped(rows: Rows) -> list[str]:
@@ -108,23 +134,38 @@ def _skipped(rows: Rows) -> list[str]:
 def _outliers(model: Any, table: Table, rows: Rows) -> list[str]:
     if not (model.n_outliers_ and isinstance(rows.frame, pd.DataFrame)):
         return []
-    values = rows.frame[table.reading.target.name]
-    found = values[model.outliers(rows.frame[list(model.sites_)], values)].unique()
-    listed = ", ".join(f"{value:g}" for value in found[:_MOST_LISTED]) + ", …" * (len(found) > _MOST_LISTED)
-    note = f"The outliers of {values.name} are {listed}. The errors and pictures leave them out too."
-    return [note] if listed else []
+    notes = []
+    for own, (name, values) in zip(
+        by_target(model), exact_values(rows.frame, table.reading).items(), strict=True
+    ):
+        known = values.dropna()
+        found = (
+            known[own.outliers(rows.frame.loc[known.index, list(model.sites_)], known)].unique()
+            if len(known)
+            else []
+        )
+        listed = ", ".join(f"{value:g}" for value in found[:_MOST_LISTED]) + ", …" * (
+            len(found) > _MOST_LISTED
+        )
+        notes += [f"The outliers of {name} are {listed}. The errors and pictures leave them out too."] * bool(
+            listed
+        )
+    return notes
 
 
 def _kernel(spec: str) -> tuple[str, Kernel]:
     column, _, description = spec.rpartition("=")
-    kind, *settings = description.strip().lower().split(":")
-    values: list[Any] = [_distance(setting) for setting in settings]
-    kinds: dict[str, Any] = {"matern": Matern, "periodic": Periodic, "categorical": Categorical}
+    terms = []
     try:
-        return column, kinds[kind](*values)
+        for term in re.split(r"\+(?!\d)", description.lower()):
+            kind, *settings = term.strip().split(":")
+            terms.append(_KERNELS[kind](*map(_distance, settings)))
+        return column, reduce(add, terms)
     except (KeyError, TypeError):
         raise ValueError(
-            f"--kernel {spec}: give matern[:NU[:LENGTHSCALE]], periodic:PERIOD[:LENGTHSCALE] or categorical"
+            f"--kernel {spec}: give categorical, or one or more of matern[:NU[:LENGTHSCALE]], "
+            "periodic:PERIOD[:LENGTHSCALE], trend[:LENGTHSCALE] and cycle:PERIOD[:LENGTHSCALE[:HARMONICS]], "
+            "joined by +"
         ) from None
 
 
@@ -144,24 +185,26 @@ def _distance(text: str) -> Any:
         ) from None
 
 
-def _named(parameters: dict[str, Any], kernels: dict[str, Kernel], modes: list[Column]) -> dict[str, Any]:
+def _named(parameters: dict[str, Any], kernels: dict[str, Kernel], reading: Reading) -> dict[str, Any]:
     """The parameters, with each column under the name that the table gives it."""
 
-    def name(given: str) -> str:
-        names = [mode.name for mode in modes]
-        found = [own for own in names if own == given] or [
-            own for own in names if folded(own) == folded(given)
-        ]
-        if not found:
-            raise ValueError(f"{given!r} is not one of the modes, which are {', '.join(names)}")
-        return found[0]
+    def name(given: str, role: str = "modes") -> str:
+        return matching(given, [column.name for column in getattr(reading, role)], role)
 
     named = dict(parameters)
     if "noise_by" in named:
-        named["noise_by"] = name(named["noise_by"])
+        word = named["noise_by"] if named["noise_by"] not in reading.roles[1] else ""
+        named["noise_by"] = (
+            {"auto": "auto", "none": None}[word] if word in ("auto", "none") else name(named["noise_by"])
+        )
+    if "likelihood" in named:
+        given = {column and name(column, "targets"): kind for column, kind in named["likelihood"]}
+        named["likelihood"] = {
+            own.name: given.get(own.name, given.get("", "auto")) for own in reading.targets
+        }
     if isinstance(named.get("order"), tuple):
         named["order"] = list(map(name, named["order"]))
     if kernels:
-        shared = {mode.name: kernels[""] for mode in modes if "" in kernels and mode.kind != "label"}
+        shared = {mode.name: kernels[""] for mode in reading.modes if "" in kernels and mode.kind != "label"}
         named["kernels"] = shared | {name(column): kernel for column, kernel in kernels.items() if column}
     return named

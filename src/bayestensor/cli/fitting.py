@@ -42,11 +42,11 @@ def tested_on(trial: Any, X: Any, y: Any = None) -> Assessment:
     return assess(trial, *measurements(trial, X, y, MOST_TESTED), held_out=True)
 
 
-def fit_with_remarks(model: Any, *data: Any) -> list[str]:
+def fit_with_remarks(model: Any, *data: Any, **options: Any) -> list[str]:
     """Fit, and return what the model warned of, which belongs in its file and its report."""
     with warnings_as_notes() as remarks:
         try:
-            model.fit(*data)
+            model.fit(*data, **options)
         except (TypeError, ValueError) as error:
             raise ValueError(with_flags(str(error))) from error
     return list(map(with_flags, remarks))
@@ -56,12 +56,16 @@ def hand_over(
     model: Any,
     data: tuple[Any, ...],
     notes: dict[str, Any],
-    test: Assessment | None,
+    test: Assessment | dict[str, Assessment] | None,
     output: Path | None,
     report: Path | None,
 ) -> Outcome:
-    assessment = test or assess(model, *measurements(model, *data), held_out=False)
-    model.notes = notes | {"assessment": asdict(assessment)}
+    """With several targets, `test` has an assessment for each."""
+    if isinstance(test, dict):
+        model.notes = notes | {"assessments": {name: asdict(each) for name, each in test.items()}}
+    else:
+        assessment = test or assess(model, *measurements(model, *data), held_out=False)
+        model.notes = notes | {"assessment": asdict(assessment)}
     outcome = describe(model)
     if output:
         model.save(output)

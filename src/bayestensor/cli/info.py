@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from bayestensor.cli.printing import Outcome
-from bayestensor.estimators.assessment import Assessment
-from bayestensor.estimators.description import facts, figure, is_array_model, summary
+from bayestensor.estimators.assessment import noted_assessment
+from bayestensor.estimators.description import by_target, facts, figure, is_array_model, quantity_of, summary
 from bayestensor.estimators.loading import load
 from bayestensor.files.tables.summary import in_words
 
@@ -17,21 +17,19 @@ def run(model_file: Path) -> Outcome:
 def describe(model: Any) -> Outcome:
     found, lines, notes = facts(model), summary(model), model.notes
     found |= {key: notes[key] for key in ("source", "variable", "n_skipped", "columns") if key in notes}
-    if notes.get("assessment", {}).get("held_out"):
-        test = Assessment(**notes["assessment"])
-        found["holdout"] = {
-            "n": test.n,
-            "rmse": test.rmse,
-            "mae": test.mae,
-            "level": 0.9,
-            "coverage": test.coverage,
-        }
-        items = "cells" if is_array_model(model) else "rows"
-        lines["test error"] = (
+    models = by_target(model)
+    for own in models:
+        if (test := noted_assessment(own)) is None or not test.held_out:
+            continue
+        name, errors = quantity_of(own)[0], {"rmse": test.rmse, "mae": test.mae}
+        holdout = {"n": test.n, **errors, "level": 0.9, "coverage": test.coverage}
+        found["holdout"] = holdout if len(models) == 1 else found.get("holdout", {}) | {name: holdout}
+        items, of = "cells" if is_array_model(model) else "rows", f" of {name}" * (len(models) > 1)
+        lines[f"test error{of}"] = (
             f"RMSE {figure(test.rmse)}, MAE {figure(test.mae)} on {test.n:,} held-out {items} "
             f"(their std: {figure(test.spread)})"
         )
-        lines["coverage"] = f"the 90% intervals hold {test.coverage:.1%} of them"
+        lines[f"coverage{of}"] = f"the 90% intervals hold {test.coverage:.1%} of them"
     heading = found["model"] + (f" of {notes['source']}" if "source" in notes else "")
     blocks = {heading: lines}
     if "columns" in notes:

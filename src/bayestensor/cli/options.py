@@ -17,6 +17,8 @@ OUTPUT = click.Path(path_type=Path)
 POSITIVE = click.FloatRange(0, min_open=True)
 FRACTION = click.FloatRange(0, 1, min_open=True, max_open=True)
 
+LIKELIHOODS = ("auto", "gaussian", "positive", "count", "binary", "angle")
+
 _DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " "}
 _DECIMALS = {"point": ".", "comma": ",", ".": ".", ",": ","}
 
@@ -73,6 +75,24 @@ def names(values: tuple[str, ...]) -> tuple[str, ...]:
 
 def order(text: str) -> str | tuple[str, ...]:
     return text if text in ("auto", "given") else names((text,))
+
+
+def likelihoods(values: tuple[str, ...]) -> list[tuple[str, str]]:
+    pairs = [value.rpartition("=")[::2] for value in values]
+    if not all(kind in LIKELIHOODS for _, kind in pairs):
+        raise ValueError(f"give one of {', '.join(LIKELIHOODS)}")
+    return pairs
+
+
+def probabilities(values: tuple[str, ...]) -> list[float]:
+    numbers = list(dict.fromkeys(map(float, names(values))))
+    if not all(0 < number < 1 for number in numbers):
+        raise ValueError("give probabilities between 0 and 1, such as 0.5,0.95")
+    return numbers
+
+
+def thresholds(values: tuple[str, ...]) -> list[tuple[str, float]]:
+    return [(target, float(number)) for target, _, number in (value.rpartition("=") for value in values)]
 
 
 def _ranks(text: str) -> str | int | list[int]:

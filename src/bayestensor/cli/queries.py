@@ -10,7 +10,14 @@ import pandas as pd
 import pyarrow as pa
 
 from bayestensor.cli.options import names
-from bayestensor.estimators.description import Mode, evenly_spaced, is_array_model, modes_of, quantity_of
+from bayestensor.estimators.description import (
+    Mode,
+    by_target,
+    evenly_spaced,
+    is_array_model,
+    modes_of,
+    quantity_of,
+)
 from bayestensor.files.formats import folded
 from bayestensor.files.tables.cells import Cells
 from bayestensor.files.tables.read import interpret_like
@@ -28,20 +35,30 @@ def reading_of(model: Any) -> Reading:
     if "reading" in model.notes:
         reading = Reading.from_notes(model.notes["reading"])
     else:
-        target = quantity_of(model)[0]
+        target, *others = (Column(name, [name], "number") for name, _ in map(quantity_of, by_target(model)))
         modes = [
             Column(mode.name, [mode.name], _kind(mode, is_array_model(model)), zoned=mode.is_zoned)
             for mode in modes_of(model)
         ]
-        reading = Reading(modes, Column(target, [target], "number"))
+        reading = Reading(modes, target, other_targets=others)
     first_years = {mode.name: _first_year(mode) for mode in modes_of(model)}
     return replace(
         reading, modes=[replace(own, first_year=first_years.get(own.name)) for own in reading.modes]
     )
 
 
+def exact_values(rows: pd.DataFrame, reading: Reading) -> pd.DataFrame:
+    """A column for each target, with NaN where its reading is censored."""
+    known = {
+        own.name: rows[own.name].mask(rows[own.censoring] != 0)
+        for own in reading.targets
+        if own.censoring in rows
+    }
+    return rows[reading.roles[0]].assign(**known)
+
+
 def as_queries(model: Any, rows: pd.DataFrame) -> tuple[Any, list[str]]:
-    """Complete rows as the model takes them, and notes on categories that it has not seen."""
+    """Rows as the model takes them, and notes on categories that it has not seen."""
     columns, notes = {}, []
     for mode, column in zip(modes_of(model), reading_of(model).modes, strict=True):
         values = rows[column.name]
@@ -49,7 +66,7 @@ def as_queries(model: Any, rows: pd.DataFrame) -> tuple[Any, list[str]]:
             values = match_known(values.astype("category"), mode.values.tolist(), column.verbatim)
         if is_array_model(model):
             values = _positions(mode, values)
-        elif not mode.is_continuous and (unseen := ~values.isin(mode.values)).any():
+        elif not mode.is_continuous and (unseen := values.notna() & ~values.isin(mode.values)).any():
             notes.append(
                 f"Rows with a {mode.name} that the model has not seen, such as {values[unseen].iloc[0]!r}, "
                 "get its general prediction, with wide error bars."
@@ -136,3 +153,11 @@ def _positions(mode: Mode, values: pd.Series) -> Array:
             f"{mode.values[0]!s} to {mode.values[-1]!s}"
         )
     return positions
+
+
+def matching(given: str, names: Sequence[str], role: str) -> str:
+    """The name that was meant, if only in other letter case."""
+    found = [own for own in names if own == given] or [own for own in names if folded(own) == folded(given)]
+    if not found:
+        raise ValueError(f"{given!r} is not one of the {role}, which are {', '.join(names)}")
+    return found[0]

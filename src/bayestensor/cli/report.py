@@ -7,7 +7,7 @@ from typing import Any
 
 from bayestensor.cli.outputs import PAGES, check_output, source_name
 from bayestensor.cli.printing import Outcome
-from bayestensor.cli.queries import as_queries, reading_of
+from bayestensor.cli.queries import as_queries, exact_values, reading_of
 from bayestensor.estimators.description import is_array_model, quantity_of
 from bayestensor.estimators.loading import load
 from bayestensor.files.arrays.read import read_arrays
@@ -37,8 +37,10 @@ def run(
         )
     elif files:
         reading = reading_of(model)
-        rows = read_like(files, reading, options, with_target=True).frame.dropna()
-        data = (as_queries(model, rows)[0], rows[reading.target.name]) if len(rows) else ()
+        rows = read_like(files, reading, options, with_target=True).frame
+        values = exact_values(rows, reading)
+        rows = rows[values.notna().any(axis=1)]
+        data = (as_queries(model, rows)[0], values.loc[rows.index].squeeze(axis=1)) if len(rows) else ()
     write_page(output, model, data, model.notes.get("source", model_file.name))
     return Outcome({"model": type(model).__name__}, written={"report": str(output)})
 

@@ -1,10 +1,10 @@
 """The whole fit of a table.
 
-1. Learn the field on the target itself. It settles gross errors, likelihoods and where the noise varies.
+1. Learn the field on the target itself. It settles gross errors and likelihoods.
 2. Without one fold, choose the ranks, the order of a train, and whether to keep a field.
 3. Calibrate the error bars on that fold.
 4. Finish the sweeps on all rows.
-5. If the tensor shows that the first step was misled, mend that and go through the others once more.
+5. If the model shows varying noise, or that the first step was misled, go through the others once more.
 """
 
 from dataclasses import replace
@@ -160,7 +160,7 @@ def _propagated(model: Model, settings: Settings) -> Model:
 
 
 def _mended(first: Prepared, model: Model) -> Prepared | None:
-    """A better start, if the tensor predicts so much better than the field alone that it sees further."""
+    """A better start: where the noise varies, or with what a model much sharper than the field has shown."""
     source, latest = first.source, model.prepared
     is_open = (
         source.finds_noise_mode
@@ -170,12 +170,13 @@ def _mended(first: Prepared, model: Model) -> Prepared | None:
     if not is_open or source.problem.first_fold is None:
         return None
     sample = Sample.of(latest.latents.table, model.cavities, source.problem.n_entries)
-    if not len(sample.mean) or (first.sample is not None and sample.spread > _SHARPER * first.sample.spread):
+    if not len(sample.mean):
         return None
-    if (better := latest.better_likelihoods(sample)) is not None:
+    is_sharper = first.sample is None or sample.spread < _SHARPER * first.sample.spread
+    if is_sharper and (better := latest.better_likelihoods(sample)) is not None:
         return screened(source, better, first.alone)
     mended = latest.with_noise_mode(sample)
-    has_moved = latest.latents.table is not first.latents.table
+    has_moved = is_sharper and latest.latents.table is not first.latents.table
     return mended.relearned() if has_moved else None if mended is latest else mended
 
 

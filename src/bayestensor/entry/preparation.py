@@ -1,7 +1,7 @@
 """What is settled before a tensor is fitted.
 
 The field alone, being linear, predicts each entry from all the others at once. Those predictions reveal gross
-errors, choose the likelihoods, find where the noise varies, and give intervals their Gaussian sites.
+errors, choose the likelihoods, and give intervals their Gaussian sites.
 """
 
 from dataclasses import dataclass, replace
@@ -115,7 +115,7 @@ def prepared(source: Source) -> Prepared:
         if current.sample is None or (better := current.better_likelihoods(current.sample)) is None:
             break
         current = screened(source, better, current.alone)
-    return current.with_noise_mode(current.sample) if source.finds_noise_mode else current
+    return current
 
 
 def screened(source: Source, likelihoods: list[Likelihood], start: Precision | None = None) -> Prepared:

@@ -1,5 +1,6 @@
 """How well a model's predictions and intervals agree with measurements."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from bayestensor.foundations.typing import Array
 LEVELS = (0.25, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 SAMPLE_SIZE = 5000
 """Enough measurements to know the coverage of a 90% interval to about one point."""
+_EPSILON = 1e-12
 
 
 @dataclass(frozen=True)
@@ -32,19 +34,27 @@ class Assessment:
         return self.coverages[self.levels.index(0.9)]
 
 
-def assess(model: Any, X: Any, y: Array, held_out: bool) -> Assessment:
-    errors = y - model.predict(X)
-    # Rounding must not count against a model that reproduces its data exactly.
-    slack = 4 * np.spacing(np.abs(y))
-    intervals = (model.predict_interval(X, level=level) for level in LEVELS)
+def assess(model: Any, X: Any, y: Array, held_out: bool, censored: Array | None = None) -> Assessment:
+    """Censored readings count towards the coverage, but not the errors."""
+    kind = getattr(model, "likelihood_", "gaussian")
+    exact = np.ones(len(y), bool) if censored is None else censored == 0
+    errors, centred = (y - model.predict(X))[exact], y[exact] - y[exact].sum() / max(exact.sum(), 1)
+    if kind == "angle":
+        centred = y - np.angle(np.exp(1j * np.radians(y)).sum(), deg=True)
+        errors, centred = ((part + 180) % 360 - 180 for part in (errors, centred))
+    inside = (
+        _inside(model, X, y)
+        if kind in ("gaussian", "angle") and exact.all()
+        else _chances_inside(model, X, y, censored)
+    )
     return Assessment(
         n=len(y),
         held_out=held_out,
         rmse=_root_mean_square(errors),
-        mae=float(np.abs(errors).mean()),
-        spread=_root_mean_square(y - y.mean()),
+        mae=float(np.abs(errors).sum() / max(len(errors), 1)),
+        spread=_root_mean_square(centred),
         levels=list(LEVELS),
-        coverages=[float(np.mean((low - slack <= y) & (y <= high + slack))) for low, high in intervals],
+        coverages=[float(np.mean(each)) for each in inside],
     )
 
 
@@ -54,16 +64,49 @@ def coverage_by_size(predictions: Array, is_covered: Array) -> list[float]:
     return [float(part.mean()) for part in (*np.array_split(ordered, 5), ordered[-len(ordered) // 20 :])]
 
 
+def noted_assessment(model: Any) -> Assessment | None:
+    """The one that the command line saved for this model, or for this one of its targets."""
+    noted = model.notes.get("assessments", {}).get(
+        getattr(model, "target_name_", None), model.notes.get("assessment")
+    )
+    return noted and Assessment(**noted)
+
+
+def _inside(model: Any, X: Any, y: Array) -> Iterator[Array]:
+    # Rounding must not count against a model that reproduces its data exactly.
+    slack = 4 * np.spacing(np.abs(y))
+    for level in LEVELS:
+        low, high = model.predict_interval(X, level=level)
+        if getattr(model, "likelihood_", None) == "angle":
+            yield (y - low) % 360 <= (high - low) % 360
+        else:
+            yield (low - slack <= y) & (y <= high + slack)
+
+
+def _chances_inside(model: Any, X: Any, y: Array, censored: Array | None) -> Iterator[Array]:
+    """A count, a zero or a censored reading spans a range of probabilities, a share of which is inside."""
+    first, last = (1 - model.exceedance(X, values) for values in (np.nextafter(y, -np.inf), y))
+    if censored is not None:
+        first, last = np.choose(censored + 1, [0, first, last]), np.choose(censored + 1, [first, last, 1])
+    first, last = first - _EPSILON, last + _EPSILON
+    for level in LEVELS:
+        yield np.diff(np.clip([first, last], (1 - level) / 2, (1 + level) / 2), axis=0) / (last - first)
+
+
 def measurements(model: Any, X: Any, y: Any = None, limit: int = SAMPLE_SIZE) -> tuple[Any, Array]:
-    """Queries and their values: a random `limit` of the rows `X, y` but outliers, or of an array `X`."""
+    """Queries and their values: a random `limit` of the sound rows `X, y`, or of an array `X`."""
     rng = np.random.default_rng(0)
     if y is None:
         if not is_array_model(model):
             raise ValueError("pass the measured values `y` with the rows `X`")
         return _cells(as_fitted(model, X), limit, rng)
-    sound = np.flatnonzero(~model.outliers(X, y)) if getattr(model, "n_outliers_", 0) else np.arange(len(y))
+    y = np.asarray(y, dtype=float)
+    sound = ~np.isnan(y)
+    if getattr(model, "n_outliers_", 0):
+        sound &= ~model.outliers(X, np.nan_to_num(y))
+    sound = np.flatnonzero(sound)
     rows = np.sort(rng.choice(sound, min(limit, len(sound)), replace=False))
-    return (X.iloc[rows] if hasattr(X, "iloc") else np.asarray(X)[rows]), np.asarray(y, dtype=float)[rows]
+    return (X.iloc[rows] if hasattr(X, "iloc") else np.asarray(X)[rows]), y[rows]
 
 
 def as_fitted(model: Any, X: Any) -> Any:
@@ -88,5 +131,5 @@ def _cells(array: Any, limit: int, rng: np.random.Generator) -> tuple[Array, Arr
 
 
 def _root_mean_square(values: Array) -> float:
-    largest = np.abs(values).max()
+    largest = np.abs(values).max(initial=0)
     return float(largest * np.sqrt(np.mean((values / largest) ** 2))) if largest else 0.0

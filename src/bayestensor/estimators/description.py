@@ -1,13 +1,15 @@
 """A fitted model in plain values, for the notebook, the plots, the report and the command line."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import timedelta
 from html import escape
 from typing import Any
 
 import numpy as np
 
-from bayestensor.foundations.kernels import Categorical, Matern
+from bayestensor.foundations.kernels import Categorical, Cycle, Matern, Sum
 from bayestensor.foundations.typing import Array
 
 
@@ -82,13 +84,24 @@ def find_mode(modes: list[Mode], wanted: Any) -> Mode:
 def quantity_of(model: Any) -> tuple[str, str]:
     """The name and the units of what the model predicts."""
     if not is_array_model(model):
-        return str(model.target_name_ or "y"), model.notes.get("reading", {}).get("target", {}).get(
-            "units", ""
-        )
+        names, reading = model.target_names_, model.notes.get("reading", {})
+        columns = [reading["target"], *reading.get("other_targets", [])] if reading else []
+        units = [column["units"] for column in columns if [column["name"]] == names]
+        return ", ".join(map(target_label, names)), "".join(units)
     labels = model.labels_
     attrs = labels.attrs if labels else {}
     name = attrs.get("long_name") or (labels and labels.name) or model.notes.get("variable") or "value"
     return str(name), str(attrs.get("units", ""))
+
+
+def target_label(name: Any) -> str:
+    return name if isinstance(name, str) else "y" if name is None else f"y{name}"
+
+
+def by_target(model: Any) -> list[Any]:
+    """A model for each of its targets."""
+    names = getattr(model, "target_names_", ())
+    return list(map(model.of_target, names)) if len(names) > 1 else [model]
 
 
 def quantity_label(model: Any) -> str:
@@ -103,16 +116,23 @@ def facts(model: Any) -> dict[str, Any]:
         "modes": [mode.name for mode in modes],
         "ranks": list(map(int, model.ranks_)),
         "elbo": float(model.elbo_),
-        "noise_std": float(model.noise_std_),
+        "noise_std": np.asarray(model.noise_std_, float).tolist(),
         "n_parameters": int(model.n_parameters_),
         "n_observations": int(model.n_observations_),
         "converged": bool(model.converged_),
     }
     if hasattr(model, "order_"):
-        found["order"] = [modes.index(find_mode(modes, link)) for link in model.order_]
+        found["order"] = [int(link) for link in model.order_]
     if is_array_model(model):
         return found | {"shape": list(map(int, model.shape_))}
     kernels = {mode.name: _kernel_name(_kernel_of(model, mode.key)) for mode in modes}
+    found |= {
+        "targets": list(map(target_label, model.target_names_)),
+        "likelihood": model.likelihood_,
+        "noise_by": model.noise_by_,
+        "n_incomplete": model.n_incomplete_,
+        "n_censored": model.n_censored_,
+    }
     return found | {"target": quantity_of(model)[0], "kernels": kernels, "n_outliers": model.n_outliers_}
 
 
@@ -127,12 +147,21 @@ def summary(model: Any) -> dict[str, str]:
         lines["data"] = f"{shape}, {count:,} cells" + (f" ({gaps:.1%} missing)" if gaps > 0 else "")
     else:
         lines["data"] = f"{found['target']} by {', '.join(names)}; {count:,} rows"
+        lines["data"] += f", {found['n_incomplete']:,} with a missing coordinate" * bool(
+            found["n_incomplete"]
+        )
+        lines["data"] += f"; {found['n_censored']:,} readings censored" * bool(found["n_censored"])
+        lines["likelihood"] = _for_each_target(model, lambda own: own.likelihood_)
     if "order" in found:
-        lines["order"] = " – ".join(names[axis] for axis in found["order"])
+        lines["order"] = " – ".join([*names, "target"][axis] for axis in found["order"])
     lines["ranks"] = ", ".join(map(str, ranks))
     if "kernels" in found:
         lines["kernels"] = ", ".join(f"{name}: {kernel}" for name, kernel in found["kernels"].items())
-    lines["noise std"] = f"{figure(found['noise_std'])} {quantity_of(model)[1]}".strip()
+    lines["noise std"] = _for_each_target(
+        model, lambda own: f"{figure(float(own.noise_std_))} {quantity_of(own)[1]}".strip()
+    )
+    if found.get("noise_by") is not None:
+        lines["noise std"] += f", varying with {found['noise_by']}"
     lines["parameters"] = f"{found['n_parameters']:,}"
     if is_array_model(model) and count >= 2 * found["n_parameters"]:
         lines["parameters"] += f" (one for every {count // found['n_parameters']:,} cells)"
@@ -176,7 +205,19 @@ def _kernel_of(model: Any, column: Any) -> Any:
     return model.kernels_[model.place_ if column in (model.place_ or ()) else column]
 
 
+def _for_each_target(model: Any, words: Callable[[Any], str]) -> str:
+    models = by_target(model)
+    return ", ".join(f"{quantity_of(own)[0]}: " * (len(models) > 1) + words(own) for own in models)
+
+
 def _kernel_name(kernel: Any) -> str:
+    if isinstance(kernel, Sum):
+        return " + ".join(map(_kernel_name, kernel.terms))
+    if isinstance(kernel, Cycle):
+        period = kernel.period
+        return "cycle of " + (
+            f"{period / timedelta(days=1):.5g} d" if isinstance(period, timedelta) else f"{period:g}"
+        )
     if isinstance(kernel, Matern):
         return f"Matérn {2 * (kernel.nu or 0):.0f}/2"
     return type(kernel).__name__.lower()

@@ -4,7 +4,6 @@ docs/model-file.md is the specification. Nothing in a file is ever executed, and
 than the file's own size, whatever sizes it declares.
 """
 
-import dataclasses
 import datetime
 import io
 import json
@@ -26,7 +25,7 @@ VERSION = 2
 
 _DOCUMENT = "model.json"
 _TAG = "$"
-_KERNELS = ("Matern", "Periodic", "Categorical")
+_KERNELS = ("Matern", "Periodic", "Trend", "Cycle", "Sum", "Categorical")
 _BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
 _CALENDAR_TYPES: dict[str, Any] = {
     "datetime": datetime.datetime,
@@ -139,7 +138,7 @@ def _encode(value: Any, arrays: list[Array]) -> Any:
     if name == "Train":
         return tagged(name, {"cores": [np.asarray(core) for core in value.cores], "order": list(value.order)})
     if name in _KERNELS:
-        return tagged(name, dataclasses.asdict(value))
+        return tagged(name, vars(value))
     raise TypeError(f"a model file cannot hold a value of type {name}: {value!r}")
 
 

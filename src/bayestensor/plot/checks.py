@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from bayestensor.estimators.assessment import Assessment, assess, measurements
 from bayestensor.estimators.description import quantity_label
-from bayestensor.plot.drawing import one_panel, require_model, words
+from bayestensor.plot.drawing import one_panel, require_model, require_one_target, words
 
 
 def elbo(model: Any, ax: Axes | None = None) -> Axes:
@@ -47,6 +47,7 @@ def candidates(model: Any, n_best: int = 10, ax: Axes | None = None) -> Axes:
 def predictions(model: Any, X: Any, y: Any = None, ax: Axes | None = None) -> Axes:
     """Measured against predicted values, for up to 5,000 of the rows `X, y` or cells of an array `X`."""
     require_model(model)
+    require_one_target(model)
     queries, measured = measurements(model, X, y)
     ax = one_panel(ax)
     ax.plot(model.predict(queries), measured, ".", markersize=3, alpha=0.4, rasterized=True)
@@ -63,6 +64,7 @@ def calibration(model: Any, X: Any, y: Any = None, ax: Axes | None = None) -> Ax
     the diagonal mean that the error bars are too small.
     """
     require_model(model)
+    require_one_target(model)
     return draw_coverage(assess(model, *measurements(model, X, y), held_out=True), one_panel(ax))
 
 

@@ -29,6 +29,11 @@ def require_model(model: Any, of_array: bool | None = None) -> None:
         raise TypeError(f"this plot needs a {needed}; for a {type(model).__name__}, try plot.{other}")
 
 
+def require_one_target(model: Any) -> None:
+    if len(names := getattr(model, "target_names_", ())) > 1:
+        raise ValueError(f"this plot shows one target; pass model.of_target(name) for one of {names}")
+
+
 def one_panel(ax: Axes | None) -> Axes:
     return panels(None if ax is None else [ax], 1)[0]
 

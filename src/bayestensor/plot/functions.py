@@ -10,7 +10,15 @@ from scipy.special import ndtri
 
 from bayestensor.estimators.description import Mode, figure, find_mode, modes_of, quantity_label
 from bayestensor.foundations.typing import Array
-from bayestensor.plot.drawing import draw_map, one_panel, panels, place, require_model, title
+from bayestensor.plot.drawing import (
+    draw_map,
+    one_panel,
+    panels,
+    place,
+    require_model,
+    require_one_target,
+    title,
+)
 
 _LINE_POINTS = 400
 _MAP_POINTS = 100
@@ -89,6 +97,7 @@ def surface(
     The axes.
     """
     require_model(model, of_array=False)
+    require_one_target(model)
     modes = modes_of(model)
     across, up = find_mode(modes, x), find_mode(modes, y)
     if across is up:

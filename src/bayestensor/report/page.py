@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jinja2
+import numpy as np
 
 import bayestensor
-from bayestensor.estimators.assessment import Assessment, assess, measurements
-from bayestensor.estimators.description import summary
+from bayestensor.estimators.assessment import Assessment, assess, measurements, noted_assessment
+from bayestensor.estimators.description import by_target, quantity_of, summary
 from bayestensor.foundations.atomic import atomic_path
 from bayestensor.report import figures, wording
 
@@ -30,9 +31,22 @@ def write_report(path: str | os.PathLike[str], title: str, *studies: Study) -> N
     """Write the page. It has no script, and asks nothing of the network."""
     loader = jinja2.PackageLoader("bayestensor.report", "")
     template = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True).get_template("page.html")
-    page = template.render(title=title, version=bayestensor.__version__, studies=list(map(_content, studies)))
+    contents = [_content(own) for study in studies for own in _by_target(study)]
+    page = template.render(title=title, version=bayestensor.__version__, studies=contents)
     with atomic_path(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _by_target(study: Study) -> list[Study]:
+    models = by_target(study.model)
+    if len(models) == 1:
+        return [study]
+    studies = []
+    for number, model in enumerate(models):
+        y = None if study.y is None else np.asarray(study.y, float)[:, number]
+        data = {"X": None, "y": None} if y is None or np.isnan(y).all() else {"y": y}
+        studies.append(replace(study, model=model, heading=quantity_of(model)[0], **data))
+    return studies
 
 
 def _content(study: Study) -> dict[str, Any]:
@@ -56,8 +70,6 @@ def _content(study: Study) -> dict[str, Any]:
 
 
 def _assessment(study: Study) -> Assessment | None:
-    if "assessment" in study.model.notes:
-        return Assessment(**study.model.notes["assessment"])
-    if study.X is None:
-        return None
+    if (noted := noted_assessment(study.model)) or study.X is None:
+        return noted
     return assess(study.model, *measurements(study.model, study.X, study.y), held_out=False)

@@ -7,6 +7,13 @@ from bayestensor.estimators.assessment import Assessment
 from bayestensor.estimators.description import facts, figure, is_array_model, modes_of, quantity_of
 
 _COVERAGE_TOLERANCE = 0.03
+_LIKELIHOODS = {
+    "gaussian": "the values scatter evenly to both sides of the prediction",
+    "positive": "the values are never negative, and may scatter more where they are high",
+    "count": "the values are whole numbers, and may scatter more where they are high",
+    "binary": "the values are 0 or 1, and a prediction is the probability of a 1",
+    "angle": "the values are directions in degrees, which wrap around",
+}
 
 
 def found(model: Any) -> list[str]:
@@ -19,7 +26,16 @@ def found(model: Any) -> list[str]:
         f"The model describes {about['target']} as a function of {_listed(about['modes'])}, from "
         f"{about['n_observations']:,} rows. It is built from a few patterns along each column, drawn below."
     )
-    return [opening, f"{_structure(about)} {chosen} that size. {noise}"]
+    return [opening, f"{_structure(about)} {chosen} that size. {noise}", _values(about)]
+
+
+def _values(about: dict[str, Any]) -> str:
+    text = f"The likelihood is {about['likelihood']}: {_LIKELIHOODS[about['likelihood']]}."
+    if about["n_censored"]:
+        text += f" {about['n_censored']:,} readings are known only to lie below or above a limit."
+    if about["n_incomplete"]:
+        text += f" {about['n_incomplete']:,} rows lack a coordinate, which is averaged over."
+    return text
 
 
 def fit(model: Any, assessment: Assessment | None) -> list[str]:
@@ -81,6 +97,9 @@ def _size_of_array(about: dict[str, Any]) -> str:
 
 def _structure(about: dict[str, Any]) -> str:
     names, ranks = about["modes"], about["ranks"]
+    # Several targets, or an angle's cosine and sine, are one more mode.
+    if len(about.get("order", ranks)) == len(names) + 1:
+        names = [*names, "the target"]
     if "order" in about and ranks:
         chain = " – ".join(names[axis] for axis in about["order"])
         return (

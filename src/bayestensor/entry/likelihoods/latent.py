@@ -34,10 +34,16 @@ class Survey(NamedTuple):
     gaps: Array
     """(GAP_BITS,) over all targets."""
     replicates: Array
+    lowest: Array
 
     @classmethod
     def of(cls, table: Table, n_targets: int) -> Self:
-        survey = cls(*table.total(partial(_surveyed, n_targets)))
+        survey = cls._make(
+            [
+                *table.total(partial(_surveyed, n_targets)),
+                table.reduced(partial(_lowest, n_targets), np.minimum.reduce),
+            ]
+        )
         return survey._replace(size=np.where(survey.size > 0, survey.size / survey.n_entries, 1))
 
     def refusals(self, kind: type[Likelihood]) -> Array:
@@ -55,6 +61,12 @@ def _surveyed(n_targets: int, block: Observed) -> Sums:
     terms = [None, *refused, values == 0, ~exact, np.abs(values)]
     gaps = (np.bitwise_or.reduce(block.gaps).astype(np.int64) >> np.arange(GAP_BITS)) & 1
     return *(np.bincount(at, term, n_targets) for term in terms), gaps, np.sum(~block.bound)
+
+
+def _lowest(n_targets: int, block: Observed) -> Array:
+    lowest = np.full(n_targets, np.inf)
+    np.minimum.at(lowest, block.targets(n_targets), block.target)
+    return lowest
 
 
 class Latents(NamedTuple):

@@ -1,4 +1,8 @@
-"""Readings of zero or more, whose root or logarithm is the latent. A latent below zero reads as zero."""
+"""Readings of zero or more, whose root or logarithm is the latent.
+
+Where a target has zeros, a latent below zero reads as zero. Where it has none, the root gives way to a
+logarithm below the lowest reading, so that values fall towards zero and never reach it.
+"""
 
 from dataclasses import dataclass
 
@@ -21,6 +25,8 @@ class Positive(Likelihood):
     power: float = 1.0
     unit: float = 1.0
     """Readings are divided by it first, so that their powers stay within range."""
+    floor: float = 0.0
+    """The reading below which the logarithm takes over."""
 
     name = "positive"
     requirement = "zero or more"
@@ -30,13 +36,19 @@ class Positive(Likelihood):
         return values >= 0
 
     def log_slope(self, values: Array) -> Array:
-        stretch = special.xlogy(self.power - 1, values / self.unit) + np.log((self.power or 1) / self.unit)
+        ratio, knee = values / self.unit, np.maximum(values, self.floor) / self.unit
+        stretch = special.xlogy(self.power, knee) - np.log(ratio) + np.log((self.power or 1) / self.unit)
         return stretch + super().log_slope(values)
 
     def transformed(self, values: Array | float) -> Array:
         ratio = np.maximum(values, 0) / self.unit
         with np.errstate(divide="ignore"):
-            return ratio**self.power if self.power else np.log(ratio)
+            if not self.power:
+                return np.log(ratio)
+            if not self.floor:
+                return ratio**self.power
+            below = np.log(np.minimum(np.maximum(values, 0) / self.floor, 1))
+        return np.maximum(ratio, self.floor / self.unit) ** self.power * (1 + self.power * below)
 
     def _cell(self, values: Array) -> tuple[Array, Array]:
         upper = self.transformed(values)
@@ -46,12 +58,21 @@ class Positive(Likelihood):
         return np.where(threshold < 0, -np.inf, self.transformed(threshold))
 
     def _value(self, transformed: Array) -> Array:
-        if self.power:
-            return self.unit * np.maximum(transformed, 0) ** round(1 / self.power)
-        return self.unit * np.exp(np.minimum(transformed, _LARGEST_EXPONENT))
+        if not self.power:
+            return self.unit * np.exp(np.minimum(transformed, _LARGEST_EXPONENT))
+        knee = self.transformed(self.floor)
+        below = np.exp(np.minimum(transformed / knee - 1, 0) / self.power) if self.floor else 1
+        return self.unit * np.maximum(transformed, knee) ** round(1 / self.power) * below
 
     def _moments(self, mean: Array, std: Array) -> tuple[Array, Array]:
-        first, second = self._partial_moments(mean, std, 0.0)
+        floor = self.floor * bool(self.power)
+        moments = list(self._partial_moments(mean, std, floor))
+        for k in (1, 2) if floor else ():
+            knee = self.transformed(floor)
+            score, rate = (knee - mean) / std, k * std / (self.power * knee)
+            exponent = rate * (rate / 2 - score) + special.log_ndtr(score - rate)
+            moments[k - 1] += (floor / self.unit) ** k * np.exp(np.fmin(exponent, special.log_ndtr(score)))
+        first, second = moments
         with np.errstate(divide="ignore", invalid="ignore"):
             relative = std / (self.power * mean) if self.power else std
             narrow = (relative > 0) & (relative**2 < _NARROW)

@@ -26,6 +26,8 @@ from bayestensor.foundations.typing import Array
 WORTHWHILE = 0.02
 """In nats a reading. A smaller gain is not worth a second fit, however sure it is."""
 
+# In standard deviations.
+_FAR_FROM_ZERO = 3.0
 _ITERATIONS = 10
 _MOST_SCORED = 2048
 
@@ -42,7 +44,8 @@ def candidates(name: str, survey: Survey, target: int) -> list[Likelihood]:
     kind = LIKELIHOODS[name] if name != "auto" else Count if allows[Count] else Positive
     assert issubclass(kind, Positive)
     powers = POWERS[:-1] if kind is Positive and survey.zeros[target] else POWERS
-    ladder: list[Likelihood] = [kind(power=power, unit=float(survey.size[target])) for power in powers]
+    unit, floor = float(survey.size[target]), float(survey.lowest[target]) * (kind is Positive)
+    ladder: list[Likelihood] = [kind(0.0, 1.0, power, unit, floor) for power in powers]
     return [Gaussian() if name == "auto" else ladder[1], *ladder]
 
 
@@ -57,13 +60,11 @@ def best_of(options: list[Likelihood], current: Likelihood, sample: Sample) -> L
     )
     if not ladder or len(np.unique(sample.reading)) < 3:
         return current
-    unit = ladder[0].unit
-    clipped = (
-        current
-        if isinstance(current, Positive)
-        else Positive(current.offset / unit, current.scale / unit, 1.0, unit)
-    )
-    means = clipped.moments(Mixture(sample.mean, np.sqrt(sample.variance + sample.noise), np.ones(1)))[0]
+    unit, std = ladder[0].unit, np.sqrt(sample.variance + sample.noise)
+    clipped = current
+    if not isinstance(current, Positive):
+        clipped = Positive(current.offset / unit, current.scale / unit, 1.0, unit, ladder[0].floor)
+    means, stds = clipped.moments(Mixture(sample.mean, std, np.ones(1)))
     checked = sample._replace(mean=np.maximum(means, sample.reading[sample.reading > 0].min() / 100))
 
     best: Likelihood = ladder[0]
@@ -74,11 +75,14 @@ def best_of(options: list[Likelihood], current: Likelihood, sample: Sample) -> L
             break
         best, scores = rival, lower
     if isinstance(options[0], Gaussian):
-        plain = _scores(ladder[0], checked, as_gaussian=True)
         if isinstance(current, Gaussian):
-            return best if is_clear_gain(scores - plain, sample.weight) else current
-        if sample.weight @ (plain - scores) > 0:
-            best, scores = options[0], plain
+            plain = _scores(ladder[0], checked, as_gaussian=True)
+            # At power 1 all is as under the Gaussian but the range. That no reading left it is evidence too.
+            within = special.log_ndtr((sample.mean + current.offset / current.scale) / std)
+            fallback = ladder[0] if -sample.weight @ within > DECISIVE / 2 else current
+            return best if is_clear_gain(scores - plain, sample.weight) else fallback
+        if best is ladder[0] and (means > _FAR_FROM_ZERO * stds).all():
+            best = options[0]
     assert isinstance(current, Positive)
     own = _scores(replace(current, offset=0.0, scale=1.0), checked)
     return best if is_clear_gain(scores - own, sample.weight) else current
@@ -134,8 +138,12 @@ def _scores(candidate: Positive, checks: Sample, as_gaussian: bool = False) -> A
     anywhere = np.log(np.where(censored != 0, 0.5, np.where(width > 0, width, 1) / reach))
     inexact = lower < upper
 
-    # Where zeros are likely, the latent goes on falling as the mean levels off.
-    regressors = [guess] if as_gaussian or values.all() else [guess, np.log(predicted / candidate.unit)]
+    # Where zeros or censoring are likely, the latent goes on falling as the mean levels off.
+    regressors = (
+        [guess]
+        if as_gaussian or (values.all() and not censored.any())
+        else [guess, np.log(predicted / candidate.unit)]
+    )
     design = np.column_stack([np.ones(len(values)), *(each - each.mean() for each in regressors)])
     latent = np.where(np.isfinite(lower), np.where(np.isfinite(upper), (lower + upper) / 2, lower), upper)
     left, trust = np.zeros(len(values)), np.ones(len(values))
@@ -151,7 +159,4 @@ def _scores(candidate: Positive, checks: Sample, as_gaussian: bool = False) -> A
         gross = (weight @ (1 - trust) + 1) / (weight.sum() + 2)
         total = np.logaddexp(np.log1p(-gross) + scores, np.log(gross) + anywhere)
         trust = np.exp(np.log1p(-gross) + scores - total)
-    if not as_gaussian and values.all():
-        # That no reading lies below zero speaks for a range that ends there.
-        total -= trust * special.log_ndtr((mean - candidate.transformed(0.0)) / std)
     return total

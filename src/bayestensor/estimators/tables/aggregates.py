@@ -37,24 +37,23 @@ def aggregated(
     shares = sparse.csr_array((weight / totals[group], (group, np.arange(len(frame)))))
     shares.eliminate_zeros()
 
+    targets, n_latents = predictor.chosen_targets, len(predictor.posterior.calibrations)
     n_draws = int(np.clip(_NUMBERS_DRAWN // len(frame), *_DRAWS))
-    results = np.empty((len(index), len(predictor.targets), len(STATISTICS)))
+    results = np.empty((len(index), len(targets), len(STATISTICS)))
     batches = shares.indptr[:-1] // _ROWS_AT_ONCE
     for groups in np.split(np.arange(len(index)), np.flatnonzero(np.diff(batches)) + 1):
         rows = np.sort(shares[groups].indices)
         own, part = shares[groups][:, rows], coordinates.iloc[rows]
-        at_once, draws = max(_NUMBERS_AT_ONCE // (len(rows) * len(predictor.targets)), 1), []
+        at_once, draws = max(_NUMBERS_AT_ONCE // (len(rows) * n_latents), 1), []
         for start in range(0, n_draws, at_once):
             values = predictor.sample(part, min(at_once, n_draws - start), rng, include_noise=True)
-            draws.append(
-                [own @ _summable(t.likelihood, v.T) for t, v in zip(predictor.targets, values, strict=True)]
-            )
+            draws.append([own @ _summable(t.likelihood, v.T) for t, v in zip(targets, values, strict=True)])
         means = predictor.answers(part, lambda new: [new.mean], mean_only=True)
-        for k, target in enumerate(predictor.targets):
+        for k, target in enumerate(targets):
             drawn = np.hstack([each[k] for each in draws])
             results[groups, k] = _statistics(target.likelihood, own @ means[k], drawn, level)
 
-    columns = pd.MultiIndex.from_product([[target.name for target in predictor.targets], STATISTICS])
+    columns = pd.MultiIndex.from_product([[target.name for target in targets], STATISTICS])
     return pd.DataFrame(
         results.reshape(len(index), -1), index, columns if results.shape[1] > 1 else STATISTICS
     )

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from itertools import product
 from math import prod
@@ -194,7 +195,7 @@ class FunctionalModel(RegressorMixin, Model):
             With several targets, whatever broadcasts to (rows, targets).
         """
         check_is_fitted(self)
-        n_targets, limits = len(self._fitted.targets), np.asarray(threshold, float)
+        n_targets, limits = len(self.target_names_), np.asarray(threshold, float)
         limits = limits[:, None] if limits.ndim == 1 and n_targets == 1 else np.atleast_2d(limits)
         n_rows = 1 if len(limits) == 1 or table_inputs.is_partitioned(X) else len(tables.as_frame(X))
         if np.isnan(limits).any() or limits.shape not in product((1, n_rows), (1, n_targets)):
@@ -298,6 +299,16 @@ class FunctionalModel(RegressorMixin, Model):
             draws = self._predictor.sample(frame, n, self._rng(random_state, None), include_noise)
         return draws[0] if len(draws) == 1 else np.stack(draws, axis=-1)
 
+    def of_target(self, target: Hashable) -> Self:
+        """The same fit, answering for one of its targets, as the plots need. Saving it saves them all."""
+        check_is_fitted(self)
+        names = self.target_names_
+        if target not in names and target not in range(len(names)):
+            raise ValueError(f"The model has no target {target!r}. Its targets are {names}.")
+        view, number = copy(self), self._predictor.chosen[tables.position_of(target, names, "target")]
+        view._answer_for(replace(self._predictor, chosen=[number]))
+        return view
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.target_tags.multi_output = True
@@ -397,18 +408,9 @@ class FunctionalModel(RegressorMixin, Model):
     def _fitted_state(self) -> dict[str, Any]:
         return functional_state.encoded(self._fitted)
 
-    def _restore(self, state: dict[str, Any]) -> None:
-        self._fitted = fitted = functional_state.decoded(state, self._form_type)
-        posterior, layout, targets = fitted.posterior, fitted.layout, fitted.targets
-        columns, first = layout.own_columns, targets[0]
-        names = [column.name for column in columns]
-        self._predictor = Predictor(layout, targets, fitted.donors, posterior)
-        self.ranks_ = layout.by_column(posterior.form).ranks
-        self.place_ = layout.place and layout.place.name
-        self.places_ = layout.place and pd.DataFrame(layout.place.sites, columns=list(layout.place.name))
-        scale = first.latents[0].scale if first.likelihood.name == "gaussian" and len(targets) == 1 else 1.0
-        self.field_ = posterior.field and field_summary(posterior.field, posterior.space, layout, scale)
-        self.target_names_ = [target.name for target in targets]
+    def _answer_for(self, predictor: Predictor) -> None:
+        self._predictor, targets = predictor, predictor.chosen_targets
+        self.target_names_, first = [target.name for target in targets], targets[0]
         self.target_name_ = first.name if isinstance(first.name, str) else None
         self.likelihood_: Any = first.likelihood.name
         self.held_out_rmse_: dict[Any, Any] = dict(first.held_out_rmse)
@@ -417,6 +419,18 @@ class FunctionalModel(RegressorMixin, Model):
             self.likelihood_ = {target.name: target.likelihood.name for target in targets}
             self.held_out_rmse_ = {target.name: dict(target.held_out_rmse) for target in targets}
             self.noise_std_ = np.array([target.noise_std for target in targets])
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._fitted = fitted = functional_state.decoded(state, self._form_type)
+        posterior, layout, targets = fitted.posterior, fitted.layout, fitted.targets
+        columns, first = layout.own_columns, targets[0]
+        names = [column.name for column in columns]
+        self._answer_for(Predictor(layout, targets, fitted.donors, posterior, list(range(len(targets)))))
+        self.ranks_ = layout.by_column(posterior.form).ranks
+        self.place_ = layout.place and layout.place.name
+        self.places_ = layout.place and pd.DataFrame(layout.place.sites, columns=list(layout.place.name))
+        scale = first.latents[0].scale if first.likelihood.name == "gaussian" and len(targets) == 1 else 1.0
+        self.field_ = posterior.field and field_summary(posterior.field, posterior.space, layout, scale)
         self.noise_by_ = None if posterior.noise_mode is None else layout.modes[posterior.noise_mode].name
         self.elbo_history_, self.elbo_ = fitted.history, float(fitted.history[-1])
         self.n_iter_, self.converged_ = len(fitted.history), fitted.converged

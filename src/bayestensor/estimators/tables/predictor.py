@@ -31,18 +31,24 @@ class Predictor:
     targets: list[Target]
     donor_sites: Array
     posterior: Posterior
+    chosen: list[int]
+    """The targets that it answers for."""
+
+    @property
+    def chosen_targets(self) -> list[Target]:
+        return [self.targets[number] for number in self.chosen]
 
     def answers(self, frame: pd.DataFrame, question: Question, mean_only: bool = False) -> list[Array]:
         """The question's arrays for the first target, then for the next."""
         answers: dict[tuple[int, int], Array] = {}
         for rows, count, filled in self._completed(frame):
             queries = self.layout.queries(filled)
-            for number, target in enumerate(self.targets):
-                parts = self._mixtures(number, queries, mean_only)
+            for place, number in enumerate(self.chosen):
+                target, parts = self.targets[number], self._mixtures(number, queries, mean_only)
                 latent, signal, noise = (_pooled(part, count) for part in parts)
-                new = Distribution(target.likelihood, latent, signal, noise, rows, number)
+                new = Distribution(target.likelihood, latent, signal, noise, rows, place)
                 for k, answer in enumerate(question(new)):
-                    answers.setdefault((number, k), np.empty(len(frame)))[rows] = answer
+                    answers.setdefault((place, k), np.empty(len(frame)))[rows] = answer
         return [answers[key] for key in sorted(answers)]
 
     def sample(
@@ -68,8 +74,8 @@ class Predictor:
         )
 
         draws = []
-        for number, target in enumerate(self.targets):
-            own = latents[self._firsts[number] :]
+        for number in self.chosen:
+            target, own = self.targets[number], latents[self._firsts[number] :]
             if isinstance(target.likelihood, Gaussian) and target.turn_start is None and not include_noise:
                 draws.append(target.likelihood.value(own[0]))
                 continue

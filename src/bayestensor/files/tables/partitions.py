@@ -76,10 +76,10 @@ def _streamed(
     first = replace(first, reading=replace(first.reading, target=targets[0], other_targets=targets[1:]))
     columns = [*first.reading.modes, *targets]
     columns += [Column(first.weight, [first.weight], "number")] if first.weight else []
-    names = [own.name for own in targets]
+    roles = first.reading.roles
     read = partial(_frame, columns=columns, reading=first.reading, options=options)
     gaps, counts, samples = zip(
-        *dask.compute(*(dask.delayed(partial(_survey, read, part, names))() for part in parts)), strict=True
+        *dask.compute(*(dask.delayed(partial(_survey, read, part, roles))() for part in parts)), strict=True
     )
     check_codes(
         {name: np.concatenate([sample[name] for sample in samples]) for name in samples[0]},
@@ -90,7 +90,7 @@ def _streamed(
 
     starts = np.cumsum([0, *(part.n_rows for part in parts)]).tolist()
     rows = dask.dataframe.from_map(
-        _complete_rows, parts, starts[:-1], read=read, targets=names, meta=_plain(read(parts[0])[:0])
+        _complete_rows, parts, starts[:-1], read=read, roles=roles, meta=_plain(read(parts[0])[:0])
     )
     return first, Rows(rows, starts[-1], sum(counts), sum(gaps))
 
@@ -115,18 +115,18 @@ def _frame(part: Part, columns: list[Column], reading: Reading, options: TableOp
     return interpret_like([cells], columns, reading, options).frame
 
 
-def _survey(read: Any, part: Part, targets: list[str]) -> tuple[pd.Series, int, dict[str, Any]]:
+def _survey(read: Any, part: Part, roles: list[list[str]]) -> tuple[pd.Series, int, dict[str, Any]]:
     frame = read(part)
     samples = {
         name: survey(values.to_numpy(), 2000) for name, values in frame.select_dtypes("floating").items()
     }
-    return frame.isna().sum(), int(is_usable(frame, targets).sum()), samples
+    return frame.isna().sum(), int(is_usable(frame, *roles).sum()), samples
 
 
-def _complete_rows(part: Part, start: int, read: Any, targets: list[str]) -> pd.DataFrame:
+def _complete_rows(part: Part, start: int, read: Any, roles: list[list[str]]) -> pd.DataFrame:
     frame = read(part)
     frame = frame.set_axis(frame.index + start)
-    return _plain(frame[is_usable(frame, targets)])
+    return _plain(frame[is_usable(frame, *roles)])
 
 
 def _plain(frame: pd.DataFrame) -> pd.DataFrame:

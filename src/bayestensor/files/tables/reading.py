@@ -74,6 +74,11 @@ class Reading:
     def targets(self) -> list[Column]:
         return [self.target, *self.other_targets]
 
+    @property
+    def roles(self) -> list[list[str]]:
+        """The names of the targets, and of the modes."""
+        return [[own.name for own in columns] for columns in (self.targets, self.modes)]
+
     def to_notes(self) -> dict[str, Any]:
         return asdict(self)
 

@@ -1,4 +1,4 @@
-"""The complete rows of a table, in memory or streamed."""
+"""The usable rows of a table, in memory or streamed."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,8 +19,8 @@ class Rows:
     """How many values each column lacks."""
 
     @classmethod
-    def of(cls, table: pd.DataFrame, targets: Sequence[str] = ()) -> "Rows":
-        complete = table[is_usable(table, targets)]
+    def of(cls, table: pd.DataFrame, targets: Sequence[str] = (), modes: Sequence[str] = ()) -> "Rows":
+        complete = table[is_usable(table, targets, modes)]
         return cls(complete, len(table), len(complete), table.isna().sum())
 
     def drawn(self, start: float, stop: float, seed: int) -> Any:
@@ -30,12 +30,13 @@ class Rows:
         return self.frame.map_partitions(_drawn, start, stop, seed, meta=self.frame)
 
 
-def is_usable(frame: pd.DataFrame, targets: Sequence[str]) -> pd.Series:
-    """Which rows have one of the targets at least, and everything else."""
+def is_usable(frame: pd.DataFrame, targets: Sequence[str], modes: Sequence[str] = ()) -> pd.Series:
+    """Which rows have at least one of the targets, at least one of the modes, and everything else."""
     present = frame.notna()
-    return present.drop(columns=list(targets)).all(axis=1) & (
-        present[list(targets)].any(axis=1) if targets else True
-    )
+    usable = present.drop(columns=[*targets, *modes]).all(axis=1)
+    for names in filter(None, (targets, modes)):
+        usable &= present[list(names)].any(axis=1)
+    return usable
 
 
 def _drawn(frame: pd.DataFrame, start: float, stop: float, seed: int) -> pd.DataFrame:
