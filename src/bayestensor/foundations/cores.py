@@ -6,7 +6,7 @@ exact, so that chains of hundreds of cores neither overflow nor underflow.
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -151,14 +151,16 @@ def absorb_matrices(chain: Cores) -> list[Array] | float:
     return _times_power_of_two(kept, exponent) if kept else float(np.ldexp(leading[0, 0], exponent))
 
 
-def left_orthogonalize(cores: Cores) -> tuple[list[Array], int]:
+def left_orthogonalize(
+    cores: Cores, qr: Callable[[Array], tuple[Array, Array]] = np.linalg.qr
+) -> tuple[list[Array], int]:
     """Cores whose unfoldings `(r_left·n, r_right)` have orthonormal columns, all but the last.
 
     Also returns an exponent: the train is the returned one times `2**exponent`.
     """
     result, carried, exponent = [], np.ones((1, 1)), 0
     for core in cores[:-1]:
-        frame, triangle = np.linalg.qr(_unfolded_after(carried, core))
+        frame, triangle = qr(_unfolded_after(carried, core))
         result.append(frame.reshape(len(carried), core.shape[1], -1))
         carried, shift = _rescaled(triangle)
         exponent += shift

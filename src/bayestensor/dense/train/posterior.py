@@ -8,6 +8,7 @@ import numpy as np
 
 from bayestensor.dense.data.blocks import Where, grid
 from bayestensor.dense.data.observations import Observations
+from bayestensor.dense.linalg import graded_svd, qr
 from bayestensor.dense.results import Selection
 from bayestensor.dense.train.shapes import feasible_ranks, reduced_sizes
 from bayestensor.dense.train.shrinkage import lost_shares, regrown, spread_along_loss
@@ -178,26 +179,28 @@ class VariationalPosterior(Posterior):
         cores = self.mean.cores
         cores[-1] = cores[-1] / self.spread
         sizes = [core.shape[1] for core in cores]
-        counts = [int(np.count_nonzero(values >= 1)) for values in _singular_form(cores)[1]]
+        left, values = _singular_form(cores)
+        counts = [int(np.count_nonzero(singular >= 1)) for singular in values]
         if min(counts) == 0:
             # Nothing stands above the noise, so that no cell is less certain than another.
             flat = [np.full((1, size, 1), 1 / math.sqrt(size)) for size in sizes]
             return _Frames([*flat[:-1], 0 * flat[-1]], [np.zeros(1)] * len(counts), flat)
-        left, values = _singular_form(algebra.truncate(cores, 0.0, feasible_ranks(sizes, counts)))
-        return _Frames(left, values, algebra.mirror(algebra.left_orthogonalize(algebra.mirror(left))[0]))
+        if tuple(counts) != self.mean.ranks:
+            left, values = _singular_form(algebra.truncate(cores, 0.0, feasible_ranks(sizes, counts)))
+        return _Frames(left, values, algebra.mirror(algebra.left_orthogonalize(algebra.mirror(left), qr)[0]))
 
 
 def _singular_form(cores: Cores) -> tuple[list[Array], list[Array]]:
     """The train as frames that hold each bond's left singular vectors, and its singular values."""
-    mirrored, exponent = algebra.left_orthogonalize(algebra.mirror(cores))
+    mirrored, exponent = algebra.left_orthogonalize(algebra.mirror(cores), qr)
     result, spectra, carried = [], [], np.ldexp(np.ones((1, 1)), exponent)
     *inner, last = algebra.mirror(mirrored)
     for core in inner:
         unfolded = np.tensordot(carried, core, 1).reshape(-1, core.shape[2])
-        frame, values, _ = np.linalg.svd(unfolded, full_matrices=False)
+        frame, values, turn = graded_svd(unfolded)
         result.append(frame.reshape(len(carried), core.shape[1], -1))
         spectra.append(values)
-        carried = frame.T @ unfolded
+        carried = values[:, None] * turn
     return [*result, np.tensordot(carried, last, 1)], spectra
 
 
