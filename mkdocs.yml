@@ -43,6 +43,7 @@ nav:
       - cases/field.md
   - Arrays:
       - tensor-train.md
+      - components.md
       - labels.md
       - gaps.md
       - new-slices.md
@@ -58,6 +59,7 @@ nav:
       - plots.md
   - How it works:
       - tensor-train-method.md
+      - cp-method.md
       - functional-method.md
       - tensor-train-paper.md
       - functional-paper.md

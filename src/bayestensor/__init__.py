@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from bayestensor import datasets, kernels, plot
+    from bayestensor.estimators.arrays.cp.estimator import BayesianCP
     from bayestensor.estimators.arrays.tensor_train import BayesianTensorTrain
     from bayestensor.estimators.loading import load
     from bayestensor.estimators.tables.functional import FunctionalCP, FunctionalTensorTrain, FunctionalTucker
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "BayesianCP",
     "BayesianTensorTrain",
     "FunctionalCP",
     "FunctionalTensorTrain",
@@ -25,6 +27,7 @@ __all__ = [
 
 # Names are imported on first use, so that the command line starts without SciPy or Numba.
 _HOMES = {
+    "BayesianCP": "estimators.arrays.cp.estimator",
     "BayesianTensorTrain": "estimators.arrays.tensor_train",
     "FunctionalCP": "estimators.tables.functional",
     "FunctionalTensorTrain": "estimators.tables.functional",

@@ -41,11 +41,13 @@ def test_every_model_option_has_a_flag(command, model):
 
 def test_demo_recovers_the_truth(run):
     found = run("demo")
+    assert found["components"]["ranks"] == found["components"]["truth"]["ranks"]
+    assert found["components"]["correlation"] > 0.99
     for case in (found["array"], found["table"]):
         assert case["ranks"] == case["truth"]["ranks"]
         assert case["noise_std"] == pytest.approx(case["truth"]["noise_std"], rel=0.1)
         assert case["rmse"] < case["noise_std"] / 3
-    assert Path("bayestensor-demo.html").read_text(encoding="utf-8").count("<article>") == 2
+    assert Path("bayestensor-demo.html").read_text(encoding="utf-8").count("<article>") == 3
 
 
 def test_summaries_are_short_and_do_not_steer_the_terminal(run, air, capsys):

@@ -62,6 +62,7 @@ MODELS = {
     "gibbs": lambda: bt.BayesianTensorTrain(1, inference="gibbs", n_chains=2, n_draws=20, random_state=0).fit(
         array()
     ),
+    "components": lambda: bt.BayesianCP(random_state=0).fit(array()),
     "tucker": lambda: bt.FunctionalTucker([2, 1, 2], noise_by="date", random_state=0).fit(*table()),
     "cp": lambda: bt.FunctionalCP(2, kernels=KERNELS, random_state=0).fit(*table()),
     "train": lambda: bt.FunctionalTensorTrain(2, order=["depth", "date", "site"], random_state=0).fit(
@@ -71,7 +72,7 @@ MODELS = {
 
 
 def answers(model):
-    queries = CELLS if isinstance(model, bt.BayesianTensorTrain) else ROWS
+    queries = CELLS if isinstance(model, bt.BayesianTensorTrain | bt.BayesianCP) else ROWS
     mean, std = model.predict(queries, return_std=True)
     density = model.log_predictive_density(queries, np.full(3, 0.5))
     scalars = [model.elbo_, model.noise_std_, model.n_parameters_]

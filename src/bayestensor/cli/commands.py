@@ -38,7 +38,7 @@ def bayestensor() -> None:
 @click.option("-o", "--output", "--report", type=OUTPUT, help="The report. [default: bayestensor-demo.html]")
 @options.as_json
 def demo(**flags: Any) -> None:
-    """Fit both kinds of model to made-up data, beside the truth.
+    """Fit three kinds of model to made-up data, beside the truth.
 
     \b
     Example:
@@ -52,6 +52,18 @@ def demo(**flags: Any) -> None:
 @options.results
 @options.array_reading
 @options.matrix_reading
+@click.option(
+    "--form",
+    type=click.Choice(["train", "cp"]),
+    help="train denoises and compresses; cp finds components, such as pure spectra. [default: train]",
+)
+@click.option(
+    "--nonnegative",
+    metavar="auto|all|none|AXES",
+    callback=parsed_by(options.nonnegative),
+    help="For cp: the axes whose loadings cannot be negative. [default: all, if the data is not negative]",
+)
+@click.option("--sample-axis", metavar="AXIS", help="For cp: the axis of the samples. [default: the first]")
 @click.option(
     "--order",
     metavar="auto|given|AXES",
@@ -79,7 +91,7 @@ def demo(**flags: Any) -> None:
 @options.fitting
 @options.as_json
 def decompose(**flags: Any) -> None:
-    """Fit a tensor train to an array.
+    """Fit a tensor train to an array, or find its components.
 
     FILES are one file of .npy, .npz, .mat, NetCDF, HDF5 or Zarr, or a folder or list of files with a matrix
     for each sample, also as text or spreadsheets. NaN marks a missing cell. A large file is streamed.
@@ -87,6 +99,7 @@ def decompose(**flags: Any) -> None:
     \b
     Examples:
       bayestensor decompose claus.mat -o amino.bt --report
+      bayestensor decompose eems/ --form cp -o eems.bt --report
       bayestensor decompose winds.nc --variable u --noise-ratio 0.01 -o u.bt
     """
     _run("decompose", **flags)
@@ -240,13 +253,58 @@ def predict(**flags: Any) -> None:
 )
 @options.as_json
 def reconstruct(**flags: Any) -> None:
-    """Write the denoised array of a tensor train.
+    """Write the denoised array of a model from `decompose`.
 
     \b
     Example:
       bayestensor reconstruct amino.bt -o clean.npy --std error.npy
     """
     _run("reconstruct", **flags)
+
+
+@bayestensor.command()
+@click.argument("model_file", metavar="MODEL", type=MODEL)
+@click.option(
+    "-o",
+    "--output",
+    type=OUTPUT,
+    help=".xlsx, a sheet for each axis; or one long table as .csv, .tsv or .parquet. [default: print CSV]",
+)
+@click.option("--level", type=FRACTION, metavar="P", help="Of the long table's intervals. [default: 0.9]")
+@options.as_json
+def components(**flags: Any) -> None:
+    """Write the loadings of a model of --form cp, with their labels and error bars.
+
+    \b
+    Example:
+      bayestensor components amino.bt -o loadings.xlsx
+    """
+    _run("components", with_rows=flags["as_json"], **flags)
+
+
+@bayestensor.command()
+@click.argument("model_file", metavar="MODEL", type=MODEL)
+@options.files(required=True)
+@click.option("--known", type=MODEL, required=True, metavar="TABLE", help="The standards' concentrations.")
+@click.option(
+    "--analytes", required=True, metavar="COLUMNS", help="The columns of that table which hold them."
+)
+@click.option(
+    "--label", metavar="COLUMN", help="Its column of sample names. [default: named like their axis]"
+)
+@click.option("-o", "--output", type=OUTPUT, help=".csv, .tsv, .xlsx or .parquet. [default: print CSV]")
+@click.option("--level", type=FRACTION, metavar="P", help="The probability of the interval. [default: 0.9]")
+@options.array_reading
+@options.matrix_reading
+@options.as_json
+def quantify(**flags: Any) -> None:
+    """Concentrations in the samples of FILES, from those known for some of the fitted ones.
+
+    \b
+    Example:
+      bayestensor quantify eems.bt new/ --known standards.csv --analytes tryptophan,tyrosine -o amounts.csv
+    """
+    _run("quantify", with_rows=flags["as_json"], **flags)
 
 
 @bayestensor.command()

@@ -1,4 +1,4 @@
-"""`bayestensor demo`: each paper's synthetic case, and what is recovered of it."""
+"""`bayestensor demo`: each paper's synthetic case and a mixture of spectra, and what is recovered of them."""
 
 import os
 import tempfile
@@ -11,7 +11,8 @@ from scipy.special import ndtri
 
 from bayestensor.cli.outputs import PAGES, check_output
 from bayestensor.cli.printing import Outcome
-from bayestensor.datasets import PAPER_RANKS, paper_array, paper_surface
+from bayestensor.datasets import PAPER_RANKS, fluorescence, paper_array, paper_surface
+from bayestensor.estimators.arrays.cp.estimator import BayesianCP
 from bayestensor.estimators.arrays.tensor_train import BayesianTensorTrain
 from bayestensor.estimators.description import facts, figure
 from bayestensor.estimators.tables.functional import FunctionalTucker
@@ -19,6 +20,7 @@ from bayestensor.foundations.typing import Array
 from bayestensor.report import Study, write_report
 
 _SURFACE_NOISE = 0.02
+_N_SUBSTANCES = 4
 
 
 def run(output: Path | None = None) -> Outcome:
@@ -26,7 +28,8 @@ def run(output: Path | None = None) -> Outcome:
         output = Path("." if os.access(".", os.W_OK) else tempfile.mkdtemp(), "bayestensor-demo.html")
     check_output(output, [], PAGES)
     outcome = Outcome(written={"report": str(output)})
-    write_report(output, "bayestensor on made-up data", _table_study(outcome), _array_study(outcome))
+    studies = _table_study(outcome), _array_study(outcome), _components_study(outcome)
+    write_report(output, "bayestensor on made-up data", *studies)
     return outcome
 
 
@@ -38,6 +41,26 @@ def _array_study(outcome: Outcome) -> Study:
     scores = _scores(model, cells, clean[tuple(cells.T)])
     heading = f"A {' × '.join(map(str, noisy.shape))} array with as much noise as signal"
     return Study(model, noisy, None, heading, _record(outcome, "array", heading, model, truth, scores))
+
+
+def _components_study(outcome: Outcome) -> Study:
+    spectra, truth = fluorescence(_N_SUBSTANCES, scatter=0.5, noise=0.015, random_state=0)
+    model = BayesianCP(random_state=0).fit(spectra)
+    matches = np.abs(truth[1].T @ model.factors_[1]).argmax(axis=1)
+    correlation = min(np.corrcoef(truth[0].T, model.factors_[0].T[matches]).diagonal(_N_SUBSTANCES))
+    fitted = (map(np.asarray, model.factor(axis, return_std=True)) for axis in (1, 2))
+    mean, std = (np.vstack(parts)[:, matches] for parts in zip(*fitted, strict=True))
+    coverage = float(np.mean(np.abs(mean - np.vstack(truth[1:])) <= ndtri(0.95) * std))
+    heading = f"Fluorescence of {len(spectra)} mixtures, with the scatter left in"
+    scores = {"correlation": float(correlation), "coverage": coverage, "truth": {"ranks": [_N_SUBSTANCES]}}
+    outcome.facts["components"] = facts(model) | scores
+    outcome.blocks[f"{heading}: BayesianCP"] = lines = {
+        "components": f"{model.ranks_[0]} (truth: {_N_SUBSTANCES})",
+        "amounts": f"correlate with the true ones at {correlation:.4f} or more",
+        "coverage": f"the 90% intervals hold {coverage:.0%} of the true spectra",
+    }
+    remark = f"The truth is known here: {_N_SUBSTANCES} substances. The amounts {lines['amounts']}."
+    return Study(model, spectra, None, heading, [remark])
 
 
 def _table_study(outcome: Outcome) -> Study:

@@ -95,6 +95,11 @@ def thresholds(values: tuple[str, ...]) -> list[tuple[str, float]]:
     return [(target, float(number)) for target, _, number in (value.rpartition("=") for value in values)]
 
 
+def nonnegative(text: str) -> str | bool | tuple[str, ...]:
+    words: dict[str, str | bool] = {"auto": "auto", "all": True, "none": False}
+    return words.get(text, names((text,)))
+
+
 def _ranks(text: str) -> str | int | list[int]:
     if text == "auto":
         return text

@@ -54,7 +54,10 @@ def warnings_as_notes() -> Iterator[list[str]]:
 
 def with_flags(message: str) -> str:
     """An estimator's message, in the words of the command line."""
-    message = re.sub(r"\b(max_rank|max_iter|noise_std|noise_ratio|noise_by)\b(=?)", _as_flag, message)
+    message = re.sub(
+        r"\b(max_rank|max_iter|noise_std|noise_ratio|noise_by|sample_axis)\b(=?)", _as_flag, message
+    )
+    message = message.replace("use BayesianTensorTrain", "use --form train")
     message = re.sub(r"\blikelihood='(\w+)'", r"--likelihood \1", message)
     message = message.replace("keep_outliers=True", "--keep-outliers")
     message = re.sub(r"\binference='(\w+)'", r"--inference \1", message)

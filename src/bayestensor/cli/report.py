@@ -28,13 +28,7 @@ def run(
     model, options = load(model_file), TableOptions(**reading_flags)
     data: tuple[Any, ...] = ()
     if files and is_array_model(model):
-        remembered = model.notes.get("array_reading", {})
-        options = replace(options, missing=(*remembered.get("missing", []), *options.missing))
-        if variable is None and source_name(files) == model.notes.get("source"):
-            variable = model.notes["variable"]
-        data = (
-            read_arrays(files, variable, options, included_only or remembered.get("included_only")).values,
-        )
+        data = (array_like(model, files, variable, options, included_only),)
     elif files:
         reading = reading_of(model)
         rows = read_like(files, reading, options, with_target=True).frame
@@ -43,6 +37,17 @@ def run(
         data = (as_queries(model, rows)[0], values.loc[rows.index].squeeze(axis=1)) if len(rows) else ()
     write_page(output, model, data, model.notes.get("source", model_file.name))
     return Outcome({"model": type(model).__name__}, written={"report": str(output)})
+
+
+def array_like(
+    model: Any, files: Sequence[Path], variable: str | None, options: TableOptions, included_only: bool
+) -> Any:
+    """The array in `files`, read as the model's own was."""
+    remembered = model.notes.get("array_reading", {})
+    options = replace(options, missing=(*remembered.get("missing", []), *options.missing))
+    if variable is None and source_name(files) == model.notes.get("source"):
+        variable = model.notes["variable"]
+    return read_arrays(files, variable, options, included_only or remembered.get("included_only")).values
 
 
 def write_page(path: Path, model: Any, data: tuple[Any, ...], source: str) -> None:

@@ -1,6 +1,7 @@
 """Data to try the models on: the two papers' synthetic cases, and their real data, fetched on first use."""
 
 from bayestensor.datasets.real import load_amino, load_beijing
+from bayestensor.datasets.spectra import fluorescence
 from bayestensor.datasets.synthetic import (
     PAPER_RANKS,
     PAPER_SHAPE,
@@ -17,6 +18,7 @@ __all__ = [
     "PAPER_RANKS",
     "PAPER_SHAPE",
     "add_noise",
+    "fluorescence",
     "load_amino",
     "load_beijing",
     "paper_array",

@@ -54,6 +54,11 @@ def is_array_model(model: Any) -> bool:
     return hasattr(model, "shape_")
 
 
+def has_components(model: Any) -> bool:
+    """Whether it is a `BayesianCP`."""
+    return hasattr(model, "sample_axis_")
+
+
 def modes_of(model: Any) -> list[Mode]:
     if is_array_model(model):
         return [_axis(model, number) for number in range(len(model.shape_))]
@@ -123,6 +128,9 @@ def facts(model: Any) -> dict[str, Any]:
     }
     if hasattr(model, "order_"):
         found["order"] = [int(link) for link in model.order_]
+    if has_components(model):
+        found["weights"] = model.weights_.tolist()
+        found["nonnegative"] = [modes[axis].name for axis in model.nonnegative_]
     if is_array_model(model):
         return found | {"shape": list(map(int, model.shape_))}
     kernels = {mode.name: _kernel_name(_kernel_of(model, mode.key)) for mode in modes}
@@ -154,7 +162,11 @@ def summary(model: Any) -> dict[str, str]:
         lines["likelihood"] = _for_each_target(model, lambda own: own.likelihood_)
     if "order" in found:
         lines["order"] = " – ".join([*names, "target"][axis] for axis in found["order"])
-    lines["ranks"] = ", ".join(map(str, ranks))
+    if "weights" in found:
+        lines["components"] = f"{ranks[0]}, of sizes {', '.join(map(figure, found['weights']))}"
+        lines["non-negative"] = ", ".join(found["nonnegative"]) or "no axis"
+    else:
+        lines["ranks"] = ", ".join(map(str, ranks))
     if "kernels" in found:
         lines["kernels"] = ", ".join(f"{name}: {kernel}" for name, kernel in found["kernels"].items())
     lines["noise std"] = _for_each_target(
@@ -185,6 +197,10 @@ def figure(value: Any) -> str:
     if not isinstance(value, float | np.floating):
         return str(value)
     return f"{value:.0f}" if 100 <= abs(float(value)) < 1e7 else f"{value:.3g}"
+
+
+def listed(items: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
 def _axis(model: Any, number: int) -> Mode:

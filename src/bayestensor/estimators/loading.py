@@ -7,7 +7,7 @@ import bayestensor
 from bayestensor.estimators.migration import upgraded
 from bayestensor.foundations import modelfile
 
-_MODELS = ("BayesianTensorTrain", "FunctionalCP", "FunctionalTensorTrain", "FunctionalTucker")
+_MODELS = ("BayesianCP", "BayesianTensorTrain", "FunctionalCP", "FunctionalTensorTrain", "FunctionalTucker")
 
 
 def load(path: str | os.PathLike[str]) -> Any:

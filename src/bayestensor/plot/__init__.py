@@ -5,6 +5,9 @@
 | Did the fit converge? | `elbo` |
 | Which orders and ranks were compared? | `candidates` |
 | What was kept of an array, and what removed? | `reconstruction` |
+| What are the components, and how much of each is there? | `loadings`, `scores` |
+| Does a sample distort the components? | `influence` |
+| Where was the noise high? | `noise_map` |
 | How does the target vary along a column? | `factors` |
 | What is predicted over two columns, and how surely? | `surface` |
 | Do predictions match measurements? | `predictions` |
@@ -13,6 +16,19 @@
 
 from bayestensor.plot.arrays import reconstruction
 from bayestensor.plot.checks import calibration, candidates, elbo, predictions
+from bayestensor.plot.components import influence, loadings, noise_map, scores
 from bayestensor.plot.functions import factors, surface
 
-__all__ = ["calibration", "candidates", "elbo", "factors", "predictions", "reconstruction", "surface"]
+__all__ = [
+    "calibration",
+    "candidates",
+    "elbo",
+    "factors",
+    "influence",
+    "loadings",
+    "noise_map",
+    "predictions",
+    "reconstruction",
+    "scores",
+    "surface",
+]

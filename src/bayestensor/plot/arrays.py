@@ -21,7 +21,7 @@ def reconstruction(
 
     Parameters
     ----------
-    model : BayesianTensorTrain
+    model : BayesianTensorTrain or BayesianCP
     X : array, optional
         The data. Without it, only the reconstruction and its error bar are drawn.
     at : dict, optional

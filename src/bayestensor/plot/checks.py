@@ -7,7 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from bayestensor.estimators.assessment import Assessment, assess, measurements
-from bayestensor.estimators.description import quantity_label
+from bayestensor.estimators.description import has_components, quantity_label
+from bayestensor.plot.components import draw_diagnostics
 from bayestensor.plot.drawing import one_panel, require_model, require_one_target, words
 
 
@@ -26,9 +27,14 @@ def elbo(model: Any, ax: Axes | None = None) -> Axes:
 
 
 def candidates(model: Any, n_best: int = 10, ax: Axes | None = None) -> Axes:
-    """The best of the orders and ranks that a `BayesianTensorTrain` compared, by their loss of ELBO."""
+    """The best of the orders and ranks that a `BayesianTensorTrain` compared, by their loss of ELBO.
+
+    For a `BayesianCP`, the diagnostics of each number of components.
+    """
     require_model(model, of_array=True)
     ax = one_panel(ax)
+    if has_components(model):
+        return draw_diagnostics(model, ax)
     best = model.candidates_.head(n_best)
     names = [
         f"{words(' '.join(map(str, order)), 16)} | {words(' '.join(map(str, ranks)), 18)}"

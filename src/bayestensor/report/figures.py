@@ -9,11 +9,12 @@ from functools import partial
 from typing import Any
 
 import matplotlib.style
+import numpy as np
 from matplotlib.figure import Figure
 
 from bayestensor import plot
-from bayestensor.estimators.assessment import Assessment
-from bayestensor.estimators.description import is_array_model, modes_of
+from bayestensor.estimators.assessment import Assessment, as_fitted
+from bayestensor.estimators.description import has_components, is_array_model, modes_of
 from bayestensor.plot.arrays import slice_name, slice_of
 from bayestensor.plot.checks import draw_coverage
 from bayestensor.plot.drawing import add_panels
@@ -42,9 +43,8 @@ def of_findings(model: Any, X: Any) -> list[Picture]:
         if X is not None:
             caption += " A residual without a pattern means that only noise was removed."
             caption += " Grey cells are missing." if model.n_observations_ < X.size else ""
-        return [
-            _picture(caption, 2 if X is None else 4, lambda axes: plot.reconstruction(model, X, axes=axes))
-        ]
+        cut = _picture(caption, 2 if X is None else 4, lambda axes: plot.reconstruction(model, X, axes=axes))
+        return [*_of_components(model), cut] if has_components(model) else [cut]
     pictures = [
         _side_by_side(
             "The leading patterns along each column, with 90% bands. Only their shape has a meaning.",
@@ -72,13 +72,44 @@ def of_fit(model: Any, X: Any, y: Any, assessment: Assessment | None) -> list[Pi
     return [_side_by_side(caption, drawings)]
 
 
-def of_search(model: Any) -> list[Picture]:
+def of_search(model: Any, X: Any) -> list[Picture]:
+    if has_components(model):
+        return [_of_diagnostics(model, X)]
     caption = "The ELBO weighs fit against size; higher is better. It rises with each sweep."
     drawings: list[Callable[..., Any]] = [partial(plot.elbo, model)]
     if len(getattr(model, "candidates_", ())) > 1:
         caption += " Right: the models that were compared, with the axes numbered from 0."
         drawings.append(partial(plot.candidates, model))
     return [_side_by_side(caption, drawings)]
+
+
+def _of_components(model: Any) -> list[Picture]:
+    others = [axis for axis in range(len(model.shape_)) if axis != model.sample_axis_]
+    return [
+        _side_by_side(
+            "The loadings of the components, and their amounts in each sample, with 90% intervals.",
+            [*(partial(plot.loadings, model, axis) for axis in others), partial(plot.scores, model)],
+        )
+    ]
+
+
+def _of_diagnostics(model: Any, X: Any) -> Picture:
+    panels: dict[str, Callable[..., Any]] = {}
+    if len(model.candidates_):
+        text = (
+            "Each number of components that was tried: the first three measures should be high, the last low."
+        )
+        panels[text] = partial(plot.candidates, model)
+    # A streamed array is too large to score for a picture.
+    if X is not None and ("misfit" in model.notes or not isinstance(as_fitted(model, X), np.ndarray)):
+        X = None
+    if X is not None or "misfit" in model.notes:
+        text = "A sample that is high in both leverage and misfit distorts the components."
+        panels[text] = partial(plot.influence, model, X)
+    panels["Where the noise is high, as on ridges of scatter, the data counts for little."] = partial(
+        plot.noise_map, model
+    )
+    return _side_by_side(" ".join(panels), list(panels.values()))
 
 
 def _side_by_side(caption: str, drawings: Sequence[Callable[..., Any]]) -> Picture:

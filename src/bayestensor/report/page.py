@@ -64,7 +64,7 @@ def _content(study: Study) -> dict[str, Any]:
                 wording.fit(model, assessment),
                 figures.of_fit(model, study.X, study.y, assessment),
             ),
-            ("How far to trust it", wording.trust(model, assessment), figures.of_search(model)),
+            ("How far to trust it", wording.trust(model, assessment), figures.of_search(model, study.X)),
         ],
     }
 

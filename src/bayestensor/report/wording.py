@@ -4,7 +4,16 @@ import math
 from typing import Any
 
 from bayestensor.estimators.assessment import Assessment
-from bayestensor.estimators.description import facts, figure, is_array_model, modes_of, quantity_of
+from bayestensor.estimators.description import (
+    facts,
+    figure,
+    has_components,
+    is_array_model,
+    listed,
+    modes_of,
+    quantity_of,
+)
+from bayestensor.report import components
 
 _COVERAGE_TOLERANCE = 0.03
 _LIKELIHOODS = {
@@ -20,10 +29,12 @@ def found(model: Any) -> list[str]:
     about = facts(model)
     chosen = "The data chose" if isinstance(model.ranks, str) else "You chose"
     noise = f"The rest is taken for noise, with a standard deviation of {_amount(model, model.noise_std_)}."
+    if has_components(model):
+        return [_size_of_array(about), f"{components.structure(model)} {noise}"]
     if is_array_model(model):
         return [_size_of_array(about), f"{_structure(about)} {chosen} these ranks. {noise}"]
     opening = (
-        f"The model describes {about['target']} as a function of {_listed(about['modes'])}, from "
+        f"The model describes {about['target']} as a function of {listed(about['modes'])}, from "
         f"{about['n_observations']:,} rows. It is built from a few patterns along each column, drawn below."
     )
     return [opening, f"{_structure(about)} {chosen} that size. {noise}", _values(about)]
@@ -66,7 +77,9 @@ def trust(model: Any, assessment: Assessment | None) -> list[str]:
             f"The model has not been tested on unseen {_items(model)}, and a model always looks better on "
             "its own data. Fit with --holdout 0.2 for such a test."
         )
-    if is_array_model(model):
+    if has_components(model):
+        sentences += components.cautions(model)
+    elif is_array_model(model):
         sentences.append(
             "The error bars take the noise to be of one size, and independent from cell to cell. Stripes or "
             "patches in the residual show where it is not; there the true error is larger."
@@ -77,7 +90,7 @@ def trust(model: Any, assessment: Assessment | None) -> list[str]:
             for mode in modes_of(model)
             if mode.is_continuous
         ]
-        covered = f"The data covers {_listed(ranges)}. " if ranges else ""
+        covered = f"The data covers {listed(ranges)}. " if ranges else ""
         sentences.append(
             f"{covered}Away from the data, predictions settle to an average and error bars widen."
         )
@@ -104,11 +117,11 @@ def _structure(about: dict[str, Any]) -> str:
         chain = " – ".join(names[axis] for axis in about["order"])
         return (
             f"It links the modes in the chain {chain}, with rank{'s' * (len(ranks) > 1)} "
-            f"{_listed(list(map(str, ranks)))}. A rank counts the independent patterns that pass from one "
+            f"{listed(list(map(str, ranks)))}. A rank counts the independent patterns that pass from one "
             "side of a link to the other."
         )
     if len(ranks) == len(names):
-        counts = _listed([f"{rank} along {name}" for name, rank in zip(names, ranks, strict=True)])
+        counts = listed([f"{rank} along {name}" for name, rank in zip(names, ranks, strict=True)])
         return f"The number of patterns, or rank, is {counts}."
     return f"It is a sum of {max(ranks, default=1)} terms, each a product of one pattern per column."
 
@@ -140,7 +153,3 @@ def _items(model: Any) -> str:
 
 def _amount(model: Any, value: float) -> str:
     return f"{figure(float(value))} {quantity_of(model)[1]}".strip()
-
-
-def _listed(items: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))

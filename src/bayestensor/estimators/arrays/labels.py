@@ -96,6 +96,12 @@ class Labels:
         others = [name for name, coord in self.coords.items() if coord.dims != (dim,)]
         return Labels((dim,), coords.drop_vars(others).coords, None, {})
 
+    def by_position(self, axis: int, rows: Array, name: str, *more_dims: str) -> "xr.DataArray":
+        """One row for each position along an axis, with the coordinates that run along it."""
+        along = self.along(self.dims[axis])
+        dims = [f"{dim}_" if dim in along.dims else dim for dim in more_dims]
+        return Labels((*along.dims, *dims), along.coords, name, {}).on(rows)
+
     def aligned(self, X: "xr.DataArray", dims: list[Hashable], fill_value: float) -> "xr.DataArray":
         """`X` on this model's coordinates along `dims`. Positions that it lacks get `fill_value`."""
         for dim in dims:

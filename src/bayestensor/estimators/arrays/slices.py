@@ -60,9 +60,7 @@ class SliceStack:
         """One row for each slice, with the coordinates along their axis."""
         if self.labels is None or self.is_single:
             return rows
-        along = self.labels.along(self.labels.dims[self.axis])
-        dims = [f"{dim}_" if dim in along.dims else dim for dim in more_dims]
-        return Labels((*along.dims, *dims), along.coords, name, {}).on(rows)
+        return self.labels.by_position(self.axis, rows, name, *more_dims)
 
 
 def _on_model_coordinates(X: Any, labels: Labels, axis: int) -> Any:

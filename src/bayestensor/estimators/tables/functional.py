@@ -5,11 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
 
 from bayestensor.entry import forms
 from bayestensor.estimators.tables.base import FunctionalModel
-from bayestensor.estimators.tables.frames import position_of
-from bayestensor.foundations.typing import Seed
+from bayestensor.estimators.tables.frames import position_of, selected
+from bayestensor.estimators.tables.places import Place
+from bayestensor.foundations.typing import Array, Seed
 
 
 class FunctionalTucker(FunctionalModel):
@@ -105,6 +108,44 @@ class FunctionalCP(FunctionalModel):
     """
 
     _form_type = forms.CP
+
+    @property
+    def weights_(self) -> Array:
+        """What multiplies each product of `loadings`, in the target's units, after any transformation.
+
+        The signal is their sum, plus a constant and any local field. Several targets have a row each, and an
+        angle one for its cosine and one for its sine.
+        """
+        check_is_fitted(self)
+        fitted = self._fitted
+        weights = np.outer(
+            [each.scale for target in fitted.targets for each in target.latents], fitted.posterior.core_mean
+        )
+        for order, scale in fitted.components[: len(fitted.components) - fitted.layout.is_stacked]:
+            weights[:, order] /= scale
+        if fitted.layout.is_stacked:
+            weights *= fitted.posterior.functions(
+                len(fitted.components) - 1, fitted.layout.columns[-1].coordinates
+            )[0]
+        weights = weights[:, fitted.components[0].order]
+        return weights if fitted.layout.is_stacked else weights[0]
+
+    def loadings(self, column: Hashable, at: Any = None, return_std: bool = False) -> Any:
+        """`factor` as a DataFrame with the column's values for its index, in the order of `weights_`."""
+        arrays = self.factor(column, at, return_std=True)
+        fitted = self._fitted
+        mode = fitted.layout.mode_named(column, "column")
+        own, order = (
+            fitted.layout.modes[mode],
+            np.argsort(fitted.components[mode].order)[fitted.components[0].order],
+        )
+        points = own.sites if at is None else at
+        if isinstance(own, Place):
+            index = pd.MultiIndex.from_frame(selected(points, own.name, "The place"))
+        else:
+            index = pd.Index(points, name=own.name)
+        mean, std = (pd.DataFrame(each[:, order], index).rename_axis(columns="component") for each in arrays)
+        return (mean, std) if return_std else mean
 
     def _n_ranks(self, n_columns: int) -> int:
         return 1

@@ -1,0 +1,1 @@
+"""The variational CP decomposition: components whose loadings may be kept non-negative."""

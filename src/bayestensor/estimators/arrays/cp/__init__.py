@@ -1,0 +1,1 @@
+"""`BayesianCP`, and what stands between it and its engine."""
