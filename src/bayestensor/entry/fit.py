@@ -30,6 +30,7 @@ from bayestensor.entry.predictive.targets import CheckedTarget
 from bayestensor.entry.preparation import SETTLED, Prepared, Source, prepared, screened
 from bayestensor.entry.selection import ordering
 from bayestensor.entry.selection.choice import Choice, Chosen, white_noise
+from bayestensor.entry.selection.fields import predicting_field
 from bayestensor.entry.selection.overfitting import polished
 from bayestensor.entry.selection.search import FEW_SWEEPS, MANY_SWEEPS, WORTHWHILE
 from bayestensor.entry.selection.smoothness import LONG_CHAIN, with_best_smoothness
@@ -122,7 +123,7 @@ def _modelled(start: Prepared, form: Form, options: Options, settings: Settings)
     if isinstance(form, TensorTrain):
         order = min(fit.form.order, fit.form.order[::-1]) if options.choose_order else form.order
         fit = ordering.facing(fit, order)
-    field = _predicting_field(chosen._replace(fit=fit), alone)
+    field = predicting_field(chosen._replace(fit=fit), alone)
 
     checks = _checks(chosen._replace(fit=fit), field, problem, settings)
 
@@ -132,15 +133,14 @@ def _modelled(start: Prepared, form: Form, options: Options, settings: Settings)
     resolution.restore(fit)
     put_on(fit, problem.without(None))
     converged = settle(fit, settings, FEW_SWEEPS if overfits else settings.max_iter) or overfits
-    if field is not None:
-        field = fit.noise.inverse if chosen.share == 1 else field.on(fit.entries, field.readings.profile)
+    field = predicting_field(chosen._replace(fit=fit), field, is_final=True)
     model = Model(start, fit, chosen.share, field, checks, converged, chosen.limited)
     return _propagated(model, settings) if fit.entries.has_excess else model
 
 
 def _propagated(model: Model, settings: Settings) -> Model:
     """With sites that the whole model has revised."""
-    start, fit, share, field = model[:4]
+    start, fit, _, field = model[:4]
     for _ in range(_MOST_REVISIONS):
         revision = propagation.revised(start.latents.table, model.cavities, start.latents.components)
         if revision.change < SETTLED:
@@ -154,7 +154,7 @@ def _propagated(model: Model, settings: Settings) -> Model:
         put_on(fit, table)
         settle(fit, settings, min(FEW_SWEEPS, settings.max_iter))
         if field is not None:
-            field = fit.noise.inverse if share == 1 else field.reread(table, field.readings.profile)
+            field = field.reread(table, field.readings.profile)
         model = model._replace(prepared=start, field=field)
     return model
 
@@ -204,18 +204,6 @@ def _targets(model: Model) -> list[CheckedTarget]:
     ]
 
 
-def _predicting_field(chosen: Chosen, alone: Precision | None) -> Precision | None:
-    """The field of what the tensor's share leaves."""
-    fit, _, share = chosen
-    if alone is None or not isinstance(fit.noise, Field):
-        return None
-    inverse = fit.noise.inverse
-    if share == 1:
-        return inverse
-    start = replace(inverse, parameters=alone.parameters)
-    return start.learned(inverse.readings.residuals(fit.entries, fit.moments(), share))
-
-
 def _checks(chosen: Chosen, field: Precision | None, problem: Problem, settings: Settings) -> Checks:
     fit, _, share = chosen
     parts = [checked(fit, share, field, _relative_noise(fit)[0])]
@@ -234,6 +222,13 @@ def _posterior(model: Model, calibrations: list[Calibration]) -> Posterior:
     start, fit, share, field = model[:4]
     core, noise = fit.core, white_noise(fit)
     space = replace(start.source.problem, priors=[factor.prior for factor in fit.factors]).space
+    kriging, discrepancy = None, None
+    if start.alone is not None:
+        readings = (field or start.alone).readings
+        residuals = readings.residuals(fit.entries, fit.moments(), share, with_variance=False).mean
+        kriging = field.kriging(residuals) if field else None
+        # A model without a field keeps no reading, so there the tensor's values stand in.
+        discrepancy = Discrepancy.of(start.alone, space, readings.target - (0 if field else residuals))
     return Posterior(
         fit.form,
         [Latent(factor.prior, factor.sites) for factor in fit.factors],
@@ -246,10 +241,8 @@ def _posterior(model: Model, calibrations: list[Calibration]) -> Posterior:
         _relative_noise(fit)[1],
         calibrations,
         space,
-        field.kriging(field.readings.residuals(fit.entries, fit.moments(), share, False).mean)
-        if field
-        else None,
-        Discrepancy.of(start.alone, space) if start.alone else None,
+        kriging,
+        discrepancy,
     )
 
 

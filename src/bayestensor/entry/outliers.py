@@ -64,11 +64,12 @@ class _Score(NamedTuple):
         others[others < 1e-9 * weight] = 0
         share = variance * others / (variance * others + self.nugget)
         theirs = target + (target - block.target) * copies / np.where(others > 0, others, np.inf)
-        residual = np.maximum(np.abs(block.target - mean - share * (theirs - mean)), self.resolution)
         noise = self.nugget / block.own_weight + (0 if block.excess is None else block.excess.variance)
-        score = residual / np.sqrt((1 - share) * variance + noise) / scale
+        # An error in its cell must not condemn a reading, so it is judged with and without the others there.
+        residuals = np.abs(block.target - [mean, mean + share * (theirs - mean)]).clip(self.resolution)
+        scores = residuals / np.sqrt([variance + noise, (1 - share) * variance + noise])
         # What looks like a gross error may be a coordinate that was filled in wrongly.
-        return ((block.copies > 0) & (block.gaps == 0)) * score, residual
+        return ((block.copies > 0) & (block.gaps == 0)) * scores.min(axis=0) / scale, residuals.min(axis=0)
 
 
 def resolution(table: Table) -> float:
@@ -77,10 +78,10 @@ def resolution(table: Table) -> float:
 
 
 def gross_errors(table: Table, alone: Precision, resolution: float, most: float) -> GrossErrors | None:
-    """The k farthest readings, if the least of them would be out of reach as the farthest of the rest.
+    """The k farthest readings, where a gap parts them from the rest that the rest's tail would not leave.
 
-    The rest have a Pareto tail, whose index α is Hill's estimate; the farthest then lies beyond c times the
-    next with probability c^−α. So a heavy tail keeps its readings, and a light one gives them up sooner.
+    In a Pareto tail of index α, here Hill's estimate, the k-th farthest lies beyond c times the next with
+    probability c^(−αk). So a heavy tail keeps its readings, and a light one gives them up sooner.
     """
     score = _Score(_by_cell(alone), alone.covariance.nugget, resolution)
     counts, residuals = table.total(partial(_histogram, score))
@@ -88,15 +89,16 @@ def gross_errors(table: Table, alone: Precision, resolution: float, most: float)
     n_tail = int(np.sqrt(n_entries)) + 1
     below = np.cumsum(counts)
     for upper in np.flatnonzero(counts)[1:]:
-        n_far, n_rest = n_entries - below[upper - 1], below[upper - 1]
-        if n_far > most:
+        if (n_far := n_entries - below[upper - 1]) > most:
             continue
+        # Where errors are many, a few lie side by side and lower each other's scores into the gap.
+        n_rest = below[upper - 1] - int(LARGEST_SHARE * n_far)
         tail = _LOG_SCORES[np.searchsorted(below, (n_rest - np.arange(n_tail + 1)).clip(1))]
-        # At this depth a Gaussian tail has the index log n, and none is taken to be lighter.
-        reach = max(np.mean(tail[:-1] - tail[-1]), 1 / np.log(n_entries)) * -np.log(_FALSE_ALARM)
+        # At this depth a Gaussian tail has the index log n. No gap counts that its farthest could leave.
+        reach = max(np.mean(tail[:-1] - tail[-1]) / n_far, 1 / np.log(n_entries)) * -np.log(_FALSE_ALARM)
         if (gap := _LOG_SCORES[upper] - tail[0]) > reach:
             limit = residuals[upper] / counts[upper] * np.exp(-gap / 2)
-            return GrossErrors(score, float(np.exp(tail[0] + gap / 2)), int(n_far), float(limit))
+            return GrossErrors(score, float(np.exp(_LOG_SCORES[upper])), int(n_far), float(limit))
     return None
 
 
@@ -118,7 +120,7 @@ def _by_cell(alone: Precision) -> Array:
     count = {1: min(2 * around.scaled.shape[2], _MOST_ADJACENT)}
     adjacent = around.nearest(around.scaled, count, np.full_like(own, len(own)), own, own)
     log_size = np.log(np.maximum(np.abs(residual) * np.sqrt(diagonal) / typical, 1))
-    scale = typical * np.exp(np.append(log_size, 0)[adjacent].mean(axis=1))
+    scale = typical * np.exp(np.median(np.append(log_size, 0)[adjacent], axis=1))
     variance = (1 / diagonal - alone.noise).clip(0)
     by_cell = alone.readings.everywhere(
         np.column_stack([target - residual, variance, alone.readings.weight, target, scale])

@@ -15,6 +15,7 @@ from bayestensor.entry.data.entries import Table
 from bayestensor.entry.data.problem import Problem
 from bayestensor.entry.field import cells
 from bayestensor.entry.field.learning import Family
+from bayestensor.entry.field.patches import patches_of
 from bayestensor.entry.field.precision import Precision
 from bayestensor.entry.field.readings import Readings
 from bayestensor.entry.likelihoods import Binary, Likelihood, latent, propagation
@@ -71,7 +72,8 @@ class Prepared:
         given, table = self.source.problem, self.latents.table
         priors = with_structure(table, given.priors, given.periods or [None] * len(given.priors))
         noise_mode = self.noise_mode if given.noise_mode is None else given.noise_mode
-        return replace(given, table=table, priors=priors, noise_mode=noise_mode)
+        patches = patches_of(self.alone) if self.alone else None
+        return replace(given, table=table, priors=priors, noise_mode=noise_mode, patches=patches)
 
     @cached_property
     def sample(self) -> Sample | None:

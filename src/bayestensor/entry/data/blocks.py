@@ -38,6 +38,10 @@ class Block:
         """(n,) which target each entry is of. Several are the sites of the last mode."""
         return self.site(-1) if n_targets > 1 else np.zeros(len(self.index[0]), np.intp)
 
+    def cell_keys(self) -> Array:
+        """(n,) a hash of each entry's sites."""
+        return scrambled([self.site(mode) for mode in range(len(self.sites))])
+
     def merged(self, strides: Sequence[int]) -> Self:
         """With site s of each mode renamed s // stride."""
         block = self
@@ -82,7 +86,7 @@ class Observed(Block):
     """Whether its copies are held out together. They are, unless they count how often a value came up."""
     first_fold: Array
     """The fold of its first copy. Unless it is bound, further copies go to the next folds in turn."""
-    box_fold: Array
+    patch_fold: Array
     """A fold that holds it out whole, with all around it; or −1."""
     held_out: int | None
     """The fold that the fit does not see."""
@@ -122,7 +126,7 @@ class Observed(Block):
         turn, rounds = (fold - self.first_fold) % N_FOLDS, np.floor(self.copies / N_FOLDS)
         dealt = rounds + (self.copies - N_FOLDS * rounds - turn).clip(0, 1)
         scattered = np.where(self.bound, self.copies * (turn == 0), dealt)
-        return np.where(self.box_fold == fold, self.copies, scattered)
+        return np.where(self.patch_fold == fold, self.copies, scattered)
 
     @property
     def seen(self) -> Array:
@@ -173,7 +177,7 @@ def observed_blocks(
             copies=copies[rows],
             bound=bound[rows],
             first_fold=turn[rows],
-            box_fold=np.full_like(turn[rows], -1),
+            patch_fold=np.full_like(turn[rows], -1),
             held_out=None,
             working=target[rows],
             weight=copies[rows],

@@ -7,7 +7,7 @@ from itertools import combinations
 
 import numpy as np
 
-from bayestensor.entry.data.blocks import Observed, scrambled
+from bayestensor.entry.data.blocks import Observed
 from bayestensor.entry.data.entries import Table
 from bayestensor.foundations.typing import Array
 
@@ -43,7 +43,9 @@ def station_modes(table: Table, candidates: Sequence[int]) -> list[int]:
             if steps.min(initial=0) < 0 < steps.max(initial=0):
                 joined |= set(pair)
     sites = confounded(table, sorted(joined)) if 2 <= len(joined) <= 3 else None
-    is_revisited = sites is not None and len(table.lowest(_cells, 2 * len(sites))) == 2 * len(sites)
+    is_revisited = sites is not None and len(table.lowest(Observed.cell_keys, 2 * len(sites))) == 2 * len(
+        sites
+    )
     return sorted(joined) if is_revisited else []
 
 
@@ -59,10 +61,6 @@ def joined(table: Table, modes: Sequence[int], sites: Array) -> Table:
 
 def _keys(modes: Sequence[int], shape: Sequence[int], block: Observed) -> Array:
     return np.ravel_multi_index([block.site(mode) for mode in modes], shape)
-
-
-def _cells(block: Observed) -> Array:
-    return scrambled([block.site(mode) for mode in range(len(block.sites))])
 
 
 def _joined(

@@ -8,7 +8,7 @@ from typing import Self
 from bayestensor.entry.data import folds
 from bayestensor.entry.data.entries import Table
 from bayestensor.entry.field.space import Graticule, Space
-from bayestensor.entry.priors import CategoricalPrior, PlacePrior, Prior
+from bayestensor.entry.priors import Prior
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Problem:
     """For each mode, the cycles to try, besides a trend; or None to try nothing."""
     likelihoods: Sequence[str] = ("gaussian",)
     """The name of each target's, or "auto". Several targets are the sites of the last mode."""
+    patches: folds.Patches | None = None
     _by_fold: dict[int | None, Table] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
@@ -38,15 +39,11 @@ class Problem:
         return Space(self.priors, self.graticule)
 
     def with_folds(self) -> Self:
-        return replace(self, table=folds.assigned(self.table, self._is_ordered, self.n_entries))
+        return replace(self, table=folds.assigned(self.table))
 
     def without(self, fold: int | None) -> Table:
         """The rows that a fit sees. The last such table is remembered."""
         if fold not in self._by_fold:
             self._by_fold.clear()
-            self._by_fold[fold] = folds.holding_out(self.table, self._is_ordered, self.n_entries, fold)
+            self._by_fold[fold] = folds.holding_out(self.table, self.patches, self.n_entries, fold)
         return self._by_fold[fold]
-
-    @property
-    def _is_ordered(self) -> list[bool]:
-        return [not isinstance(prior, CategoricalPrior | PlacePrior) for prior in self.priors]

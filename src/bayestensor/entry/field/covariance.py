@@ -1,4 +1,4 @@
-"""The field's covariance: three Matérn kernels, each with its own variance and metric, and a nugget."""
+"""The field's covariance: a nugget and three kernels, each with its variance, smoothness and metric."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,14 +7,16 @@ import numpy as np
 
 from bayestensor.foundations.typing import Array
 
-SMOOTHNESS = np.array([1.5, 0.5, 1.5])
-"""Of the regional, the local and the cluster kernel. The names are their starts; the data moves them."""
+KERNELS = ("regional", "local", "cluster")
+"""Named after their starts; the data moves them."""
 
 
 @dataclass(frozen=True, eq=False)
 class Covariance:
     variance: Array
     """(C,)"""
+    smoothness: Array
+    """(C,) p in 0 to 1: a kernel mixes Matérn 1/2, 3/2 and 5/2 in the shares (1 − p)², 2p(1 − p) and p²."""
     metric: Array
     """(C, D, D) takes a difference of points to units of the kernel's ranges."""
     nugget: float
@@ -30,13 +32,23 @@ class Covariance:
     @property
     def kernels(self) -> tuple[Array, Array, Array]:
         """As the compiled loops take them."""
-        return self.variance, SMOOTHNESS - 0.5, self.caps
+        return self.variance, self.smoothness, self.caps
 
     @property
     def ranges(self) -> Array:
         """(C, D) each kernel's Matérn length scale along each dimension."""
-        return np.sqrt(2 * SMOOTHNESS[:, None]) / np.linalg.norm(self.metric, axis=1)
+        return np.sqrt(1 + 4 * self.smoothness[:, None]) / np.linalg.norm(self.metric, axis=1)
 
     def scaled(self, points: Array) -> Array:
         """(C, n, D)"""
         return points @ self.metric.mT
+
+    def semivariance(self, differences: Array) -> Array:
+        """Half the variance of the field's change over scaled differences, (C, ..., D)."""
+        variance, smooth, caps = self.kernels
+        squares = np.minimum(np.moveaxis(differences, 0, -2) ** 2, caps**2)
+        distance = np.sqrt(squares.sum(axis=-1))
+        return (
+            -np.expm1(-distance)
+            - smooth * distance * (2 - smooth + smooth * distance / 3) * np.exp(-distance)
+        ) @ variance

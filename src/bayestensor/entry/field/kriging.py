@@ -22,6 +22,8 @@ class Kriging:
     noise: Array
     """(n,) the variance of each residual around the field."""
     residuals: Array
+    usual_variance: float = 0.0
+    """The median of the field's variance at a cell, given the other cells."""
 
     @cached_property
     def neighbourhood(self) -> Neighbourhood:
@@ -37,6 +39,16 @@ class Kriging:
             parts.append((given.mean(self.residuals), given.variance))
         mean, variance = map(np.concatenate, zip(*parts, strict=True))
         return mean, variance
+
+    def added_to(self, tensor: tuple[Array, Array], field: tuple[Array, Array]) -> tuple[Array, Array]:
+        """The mean and variance of their sum.
+
+        Where readings pin the field down more closely than usual, they pin down the sum: the residuals
+        that it is kriged from hold the tensor's error there too.
+        """
+        return tensor[0] + field[0], tensor[1] * field[1] / np.maximum(field[1], self.usual_variance) + field[
+            1
+        ]
 
     def deviations(self, targets: Array, n_draws: int, rng: np.random.Generator) -> Array:
         """Joint draws around the mean, (n_draws, len(targets)), by sequential Gaussian simulation."""

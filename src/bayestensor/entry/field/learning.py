@@ -5,21 +5,21 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, special
 
 from bayestensor.entry.field import loops
-from bayestensor.entry.field.covariance import SMOOTHNESS, Covariance
+from bayestensor.entry.field.covariance import KERNELS, Covariance
 from bayestensor.entry.field.neighbours import FOR_FITTING, Neighbourhood
 from bayestensor.entry.field.space import Space
 from bayestensor.foundations.threads import in_threads
 from bayestensor.foundations.typing import Array
 
-_CONDITIONALS = 2048
+CONDITIONALS = 2048
 # Beyond this many continuous dimensions, ranges lie along the axes: a rotation has too many angles.
 _MOST_ROTATED = 4
-# Standard deviations of the prior: a log variance; a log range, as all of a kernel's share it, as those of
-# one mode share it, and on its own; and a shear. They are vague, but for the dimensions of one place.
-_VARIANCE_STD, _RANGE_STDS, _SHEAR_STD = 4.0, (2.0, 1.5, 0.5), 0.5
+# Standard deviations of the prior: a log variance; the logit of a smoothness; a log range, as all of a
+# kernel's share it, as those of one mode share it, and on its own; and a shear.
+_VARIANCE_STD, _SMOOTHNESS_STD, _RANGE_STDS, _SHEAR_STD = 4.0, 2.0, (2.0, 1.5, 0.5), 0.5
 _MOST_STEPS, _STEPS_PER_SEARCH, _HALVINGS = 24, 3, 4
 _TRUST = 1.5
 # In log density for each conditional.
@@ -48,7 +48,8 @@ class Residuals(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Family:
-    """Covariances as vectors: each kernel's log variance, log inverse ranges and shears; the log nugget.
+    """Covariances as vectors: each kernel's log variance, logit smoothness, log inverse ranges and shears;
+    then the log nugget.
 
     A metric is expm(shears) diag(inverse ranges). Along time, a shear is the drift of a pattern.
     """
@@ -58,15 +59,19 @@ class Family:
     typical_weight: float
 
     def covariance(self, parameters: Array) -> Covariance:
-        kernels = parameters[:-1].reshape(len(SMOOTHNESS), -1)
+        kernels = parameters[:-1].reshape(len(KERNELS), -1)
         nugget = float(np.exp(parameters[-1]))
         return Covariance(
-            np.exp(kernels[:, 0]), self._metrics(kernels[:, 1:]), nugget, self.space.is_category
+            np.exp(kernels[:, 0]),
+            special.expit(kernels[:, 1]),
+            self._metrics(kernels[:, 2:]),
+            nugget,
+            self.space.is_category,
         )
 
     def as_noise(self, parameters: Array, kernel: int) -> Array:
         """With nearly all of one kernel's variance in the nugget. What stays lets it grow again."""
-        moved, own = parameters.copy(), kernel * (1 + len(self.products))
+        moved, own = parameters.copy(), kernel * (2 + len(self.products))
         moved[-1] = np.logaddexp(moved[-1], moved[own] + np.log(self.typical_weight))
         moved[own] = min(moved[own], moved[-1] - np.log(1000 * self.typical_weight))
         return moved
@@ -79,8 +84,9 @@ class Family:
         # What a place keeps lasts through all the other modes.
         cluster = np.where(space.is_place, spacing / 4, 10.0) if space.is_place.any() else spacing / 16
         ranges = np.where(space.is_category, [[2.0], [1.0], [0.5]], [0 * spacing + 0.25, spacing, cluster])
-        kernels = np.zeros((len(SMOOTHNESS), 1 + len(self.products)))
-        kernels[:, 0], kernels[:, 1 : 1 + len(spacing)] = np.log([0.4, 0.4, 0.1]), -np.log(ranges)
+        kernels = np.zeros((len(KERNELS), 2 + len(self.products)))
+        kernels[:, 0], kernels[:, 2 : 2 + len(spacing)] = np.log([0.4, 0.4, 0.1]), -np.log(ranges)
+        kernels[:, 1] = special.logit([0.75, 0.25, 0.75])
         return np.append(kernels, np.log(0.1 * self.typical_weight))
 
     @cached_property
@@ -88,8 +94,8 @@ class Family:
         modes, (of_kernel, of_mode, own) = self.space.modes, np.square(_RANGE_STDS)
         ranges = of_kernel + of_mode * (modes[:, None] == modes) + own * np.eye(len(modes))
         shears = _SHEAR_STD**2 * np.eye(len(self.products) - len(modes))
-        kernel = linalg.block_diag(_VARIANCE_STD**2, ranges, shears)
-        return np.linalg.inv(linalg.block_diag(*[kernel] * len(SMOOTHNESS), _VARIANCE_STD**2))
+        kernel = linalg.block_diag(_VARIANCE_STD**2, _SMOOTHNESS_STD**2, ranges, shears)
+        return np.linalg.inv(linalg.block_diag(*[kernel] * len(KERNELS), _VARIANCE_STD**2))
 
     @cached_property
     def products(self) -> Array:
@@ -101,12 +107,12 @@ class Family:
 
     def jacobian(self, parameters: Array) -> Array:
         """Takes a change of the parameters to one of those of `loops.score`."""
-        shapes, (first, second) = parameters[:-1].reshape(len(SMOOTHNESS), -1)[:, None, 1:], self.products.T
+        shapes, (first, second) = parameters[:-1].reshape(len(KERNELS), -1)[:, None, 2:], self.products.T
         nudges = 1e-4 * np.eye(shapes.shape[-1])
         change = (self._metrics(shapes + nudges) - self._metrics(shapes - nudges)) / 2e-4
         change = change @ np.linalg.inv(self._metrics(shapes))
         blocks = (change + change.mT)[..., first, second] * np.where(first == second, 1, 2)
-        return linalg.block_diag(*(part for block in blocks for part in (1, block.T)), 1)
+        return linalg.block_diag(*(part for block in blocks for part in (1, 1, block.T)), 1)
 
     def _metrics(self, shapes: Array) -> Array:
         size = len(self.space.modes)
@@ -126,11 +132,11 @@ class _Score(NamedTuple):
     information: Array
 
 
-def learned(family: Family, parameters: Array, residuals: Residuals) -> Array:
+def learned(family: Family, parameters: Array, residuals: Residuals, n_conditionals: int) -> Array:
     """The parameters of highest posterior density."""
     n_cells = len(residuals.mean)
     # Early cells lie far apart and speak of the long ranges, so half the sample is those.
-    early = min(n_cells, _CONDITIONALS // 2)
+    early = min(n_cells, n_conditionals // 2)
     rows = np.union1d(np.arange(early), np.linspace(early - 1, n_cells - 1, early + 1).astype(int))
     floor = np.log(_LEAST_NUGGET * family.typical_weight)
     for _ in range(_MOST_STEPS // _STEPS_PER_SEARCH):

@@ -6,7 +6,7 @@ target last. There are C kernels in D dimensions:
 
 - `points` (C, n, D) and `targets` (C, q, D) are in units of each kernel's ranges;
 - `caps` (C, D) bound a difference, which is how categories differ all alike;
-- a kernel is `variance` × (1 + `smooth` × ρ) exp(−ρ);
+- a kernel is `variance` × (1 + p(2 − p) ρ + p² ρ² / 3) exp(−ρ), where p is its `smooth`;
 - `neighbours` (q, m) index the points, and are −1 where there are too few.
 """
 
@@ -19,12 +19,14 @@ LANES = 64
 # Of the field's variance: what the rounding of a kernel needs on the diagonal.
 _JITTER = 1e-10
 _ABSENT = 1e30
+# In ranges. Any farther, a kernel is zero to rounding.
+_FARTHEST = 64.0
 
 
 @compiled
 def _decay(distance: float) -> float:
     """exp(−distance) to 1e-13, as (exp(−distance / 128))¹²⁸. The library's does not run on vector units."""
-    x = -min(distance, 64.0) / 128
+    x = -distance / 128
     value = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720))))))
     for _ in range(7):
         value *= value
@@ -64,10 +66,11 @@ def _factorise(
                     for lane in range(LANES):
                         squares[pair, lane] += min((along[i, lane] - along[j, lane]) ** 2, cap)
                     pair += 1
-        rho, height, slope = squares.reshape(-1), variance[c], smooth[c]
+        rho, height = squares.reshape(-1), variance[c]
+        linear, square = smooth[c] * (2 - smooth[c]), smooth[c] ** 2 / 3
         for k in range(len(flat)):
-            rho[k] = np.sqrt(rho[k])
-            flat[k] += height * (1 + slope * rho[k]) * _decay(rho[k])
+            rho[k] = min(np.sqrt(rho[k]), _FARTHEST)
+            flat[k] += height * (1 + rho[k] * (linear + square * rho[k])) * _decay(rho[k])
     rest = np.empty(LANES)
     for i in range(size):
         row = i * (i + 1) // 2
@@ -172,11 +175,12 @@ def score(
     """For the points in `rows`, whose values have this `mean` and variance `spread`: each one's expected log
     density given its neighbours (q,), its gradient (q, P), and the Fisher information (P, P) of them all.
 
-    Each kernel has a parameter for its log variance, and one for each of the `products` (·, 2): a pair of
+    Each kernel has parameters for its log variance, the logit of its smoothness, and each of the
+    `products` (·, 2): a pair of
     dimensions whose product of differences is added to ρ². The last parameter is the log of the noise,
     but for its `fixed` part.
     """
-    (n_targets, m), n_kernels, each = neighbours.shape, len(variance), 1 + len(products)
+    (n_targets, m), n_kernels, each = neighbours.shape, len(variance), 2 + len(products)
     n_pairs, n_parameters, targets = (m + 1) * (m + 2) // 2, n_kernels * each + 1, points[:, rows]
     at, own = np.zeros((n_kernels, points.shape[2], m + 1, LANES)), np.zeros((m + 1, LANES))
     distances, lower = np.empty((n_kernels, n_pairs, LANES)), np.empty((n_pairs, LANES))
@@ -244,7 +248,8 @@ def _kernel_changes(
     out: Array,
 ) -> None:
     """out[p] += (∂K / ∂p) vector, for one kernel's parameters."""
-    value, slope, offsets = np.empty(LANES), np.empty(LANES), np.empty((len(caps), LANES))
+    value, slope, offsets = np.empty((2, LANES)), np.empty(LANES), np.empty((len(caps), LANES))
+    linear, square = smooth * (2 - smooth), smooth**2 / 3
     for i in range(len(vector)):
         for lane in range(LANES):
             out[0, i, lane] += variance * vector[i, lane]
@@ -252,18 +257,22 @@ def _kernel_changes(
             pair = i * (i + 1) // 2 + j
             for lane in range(LANES):
                 rho = distances[pair, lane]
-                decay = variance * _decay(rho)
-                value[lane] = (1 + smooth * rho) * decay
-                slope[lane] = -0.5 * decay * (smooth + (1 - smooth) / (rho + 1e-100))
+                decay = variance * _decay(rho) * (rho < _FARTHEST)
+                value[0, lane] = (1 + rho * (linear + square * rho)) * decay
+                value[1, lane] = 2 * smooth * (1 - smooth) * rho * (1 - smooth + smooth * rho / 3) * decay
+                slope[lane] = (
+                    -0.5 * decay * ((1 - smooth) ** 2 / (rho + 1e-100) + linear + square * (rho - 2))
+                )
             for d in range(len(caps)):
                 for lane in range(LANES):
                     offsets[d, lane] = max(min(at[d, i, lane] - at[d, j, lane], caps[d]), -caps[d])
-            for p in range(1 + len(products)):
-                if p:
-                    a, b = products[p - 1, 0], products[p - 1, 1]
+            for p in range(2 + len(products)):
+                change = min(p, 1)
+                if p > 1:
+                    a, b = products[p - 2, 0], products[p - 2, 1]
                     for lane in range(LANES):
-                        value[lane] = slope[lane] * offsets[a, lane] * offsets[b, lane]
+                        value[1, lane] = slope[lane] * offsets[a, lane] * offsets[b, lane]
                 for lane in range(LANES):
-                    out[p, i, lane] += value[lane] * vector[j, lane]
+                    out[p, i, lane] += value[change, lane] * vector[j, lane]
                 for lane in range(LANES):
-                    out[p, j, lane] += value[lane] * vector[i, lane]
+                    out[p, j, lane] += value[change, lane] * vector[i, lane]

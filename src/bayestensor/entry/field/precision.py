@@ -15,11 +15,12 @@ from bayestensor.entry.field import learning
 from bayestensor.entry.field.covariance import Covariance
 from bayestensor.entry.field.kriging import Kriging
 from bayestensor.entry.field.learning import Family, Residuals
-from bayestensor.entry.field.neighbours import FOR_FITTING, Conditionals, Neighbourhood
+from bayestensor.entry.field.neighbours import FOR_FITTING, FOR_PREDICTING, Conditionals, Neighbourhood
 from bayestensor.entry.field.readings import Profile, Readings
 from bayestensor.foundations.typing import Array
 
 _POWER_STEPS = 6
+_SAMPLE = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,9 +31,9 @@ class Precision:
     family: Family
     parameters: Array
 
-    def learned(self, residuals: Residuals) -> Self:
-        parameters = learning.learned(self.family, self.parameters, residuals)
-        return self if parameters is self.parameters else replace(self, parameters=parameters)
+    def learned(self, residuals: Residuals, n_conditionals: int = learning.CONDITIONALS) -> Self:
+        parameters = learning.learned(self.family, self.parameters, residuals, n_conditionals)
+        return replace(self, parameters=parameters)
 
     def on(self, table: Table, profile: Profile | None) -> Self:
         """The same covariance, for the readings that a fit of this table sees."""
@@ -104,7 +105,10 @@ class Precision:
         return self.neighbourhood.conditionals(points, self.noise, FOR_FITTING)
 
     def kriging(self, residuals: Array) -> Kriging:
-        readings = self.readings
-        kriging = Kriging(self.covariance, readings.points, self.noise, residuals)
+        points, own = self.readings.points, np.arange(len(residuals))
+        given = self.neighbourhood.conditionals(
+            points[:_SAMPLE], self.noise, FOR_PREDICTING, None, own, own[:_SAMPLE]
+        )
+        kriging = Kriging(self.covariance, points, self.noise, residuals, float(np.median(given.variance)))
         vars(kriging)["neighbourhood"] = self.neighbourhood
         return kriging

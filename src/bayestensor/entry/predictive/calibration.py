@@ -2,10 +2,11 @@
 
 A factorised posterior is too sure of itself, and real noise is neither Gaussian nor even. Errors of held-out
 rows set the noise variance, a widening of the posterior variance, the growth of both with the predicted level
-where that is beyond doubt, and the shape of the tails. Held-out boxes and places set the widening far from
+where that is beyond doubt, and the shape of the tails. Held-out patches and places set the widening far from
 the readings.
 """
 
+from bisect import bisect_left
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,7 +15,14 @@ from scipy import special
 
 from bayestensor.entry.predictive.checks import Checks
 from bayestensor.entry.predictive.discrepancy import CHECKED_SHARE
-from bayestensor.entry.predictive.distribution import Calibration, level_powers, log_gaussian, widened
+from bayestensor.entry.predictive.distribution import (
+    VARIANCE_KNOTS,
+    Calibration,
+    Prediction,
+    level_powers,
+    log_gaussian,
+    widened,
+)
 from bayestensor.foundations.typing import Array
 
 # Held-out rows are summed over a grid of asinh(mean), log(signal / noise) and log(error² / variance).
@@ -23,8 +31,11 @@ _REACH = (2.5, 8.0, 8.0)
 # The model's own account of its errors counts as this many held-out rows.
 _PRIOR_ROWS = 16
 _WIDENINGS = 2 ** np.arange(-1, 5, 0.2)[:, None]
-_FAR_WIDENINGS = 2 ** np.arange(-2, 4, 0.25)
-_LOG_WIDENING_STD, _LOG_FAR_STD = 0.4, 0.8
+_NEW_PLACE_WIDENINGS = 2 ** np.arange(-2, 6, 0.05)
+_USUAL_LEVEL = 0.9
+_LOG_WIDENING_STD = 0.4
+# From one knot to the next, the further widening keeps this share of its logarithm, and adds this much.
+_MEMORY, _LOG_FURTHER_STD = 0.8, 0.5
 # The log likelihood that a trend with the level must gain. Chance gives this once in three thousand fits.
 _TREND_EVIDENCE = 8.0
 _ITERATIONS = 20
@@ -86,24 +97,77 @@ def calibrated(checks: Checks, own_noise: float, has_field: bool, n_readings: fl
     )
     tails = _tails(fine.rows, fine.squared_error / (signal + noise * fine.noise))
     # A variance from few readings is itself unsure: widen it as Student's t would at the usual level.
-    few = (special.stdtrit(max(n_readings - 1, 1), 0.95) / special.ndtri(0.95)) ** 2
+    few = (
+        special.stdtrit(max(n_readings - 1, 1), (1 + _USUAL_LEVEL) / 2)
+        / special.ndtri((1 + _USUAL_LEVEL) / 2)
+    ) ** 2
     near = Calibration(float(few * noise), float(few * widening), checked, trend, level_range, *tails)
-    return replace(near, far_widening=_far_widening(near, checks.where(checks.kind > 0)))
+    near = replace(near, further_widening=_further_widening(near, checks.where(checks.kind < 2)))
+    return replace(near, new_place_widening=_new_place_widening(near, checks.where(checks.kind == 2)))
 
 
-def _far_widening(near: Calibration, far: Checks) -> float:
-    """Its posterior mean. A sandwich estimate allows for errors that go together in a box or a place."""
-    if not len(far.weight):
+def _further_widening(near: Calibration, checks: Checks) -> Array:
+    """Under a prior that is smooth, and zero at the first knot. A few patches cannot earn a narrowing."""
+    if not checks.kind.any():
+        return near.further_widening
+    position, size = near.position(checks.variance), len(VARIANCE_KNOTS) - 1
+    design = np.column_stack([np.interp(position, VARIANCE_KNOTS, hat) for hat in np.eye(size + 1)[1:]])
+    changes = (np.eye(size) - _MEMORY * np.eye(size, k=-1)) / _LOG_FURTHER_STD
+    return np.append(
+        0,
+        _regression(
+            near.prediction(checks.mean, checks.variance, checks.noise), checks, design, changes.T @ changes
+        ).clip(0),
+    )
+
+
+def _new_place_widening(near: Calibration, checks: Checks) -> float:
+    """The least at which the usual interval holds: a few odd stations would rule a mean square."""
+    if not len(checks.kind):
         return 1.0
-    squares, variances = (far.target - far.mean) ** 2, []
-    for widening in _FAR_WIDENINGS:
-        prediction = replace(near, far_widening=widening).prediction(far.mean, far.variance, far.noise)
-        variances.append(prediction.signal + prediction.noise)
-    scores = log_gaussian(squares, np.array(variances)) @ far.weight
-    excess, groups = squares / variances[scores.argmax()] - 1, np.unique(far.group, return_inverse=True)[1]
-    dispersion = max(np.square(np.bincount(groups, far.weight * excess)).sum() / (2 * far.weight.sum()), 1)
-    chances = special.softmax(scores / dispersion - 0.5 * (np.log(_FAR_WIDENINGS) / _LOG_FAR_STD) ** 2)
-    return float(chances @ _FAR_WIDENINGS)
+    # Of n places and a new one, the new one's error is as likely to have any rank.
+    wanted = min(_USUAL_LEVEL * (1 + 1 / len(np.unique(checks.group))), (1 + _USUAL_LEVEL) / 2)
+
+    def holds(widening: float) -> bool:
+        trial = replace(near, new_place_widening=widening)
+        below = trial.mixture(trial.prediction(checks.mean, checks.variance, checks.noise, 1.0)).cdf(
+            checks.target
+        )
+        levels = np.abs(2 * below - 1)
+        return bool(np.average(levels <= _USUAL_LEVEL, weights=checks.weight) >= wanted)
+
+    return float(_NEW_PLACE_WIDENINGS[bisect_left(_NEW_PLACE_WIDENINGS[:-1], True, key=holds)])
+
+
+def _regression(prediction: Prediction, checks: Checks, design: Array, prior_precision: Array) -> Array:
+    """Gamma regression of the squared errors: the signal's variance is multiplied by exp(design · result).
+
+    Errors in one patch or at one place go together. A sandwich estimate says how much less they are worth.
+    """
+    squares, logs = (checks.target - checks.mean) ** 2, np.zeros(design.shape[1])
+    group = np.where(checks.kind > 0, checks.group, -1 - np.arange(len(squares)))
+    kinds = [
+        (rows := checks.kind == kind, np.unique(group[rows], return_inverse=True)[1])
+        for kind in np.unique(checks.kind)
+    ]
+    for _ in range(_ITERATIONS // 2):
+        signal, weight = prediction.signal * np.exp(design @ logs), checks.weight.astype(float)
+        variance = signal + prediction.noise
+        slopes, excess = design * (signal / variance)[:, None], squares / variance - 1
+        for rows, members in kinds:
+            totals = np.bincount(
+                members, weight[rows] * (excess[rows] - np.average(excess[rows], weights=weight[rows]))
+            )
+            # Gaussian errors that are independent have 2, and it takes several groups to show more.
+            weight[rows] /= max(
+                totals @ totals / weight[rows].sum(), 2, 2 * weight[rows].sum() / len(totals) ** 2
+            )
+        step = np.linalg.solve(
+            (slopes.T * weight) @ slopes + prior_precision,
+            (weight * excess) @ slopes - prior_precision @ logs,
+        )
+        logs += step / max(np.abs(step).max(), 1)
+    return logs
 
 
 def _groups(sums: Array, own_noise: float) -> _Groups:

@@ -16,7 +16,7 @@ from bayestensor.foundations.smoother import Sites
 from bayestensor.foundations.typing import Array
 
 KINDS = ("rows", "blocks", "places")
-"""What is held out with a row: nothing, a box around it, or all readings of its place."""
+"""What is held out with a row: nothing, a patch around it, or all readings of its place."""
 
 
 class Checks(NamedTuple):
@@ -25,7 +25,7 @@ class Checks(NamedTuple):
     kind: Array
     """Into `KINDS`."""
     group: Array
-    """The box or the place, within which errors go together."""
+    """The patch or the place, within which errors go together."""
     weight: Array
     target: Array
     mean: Array
@@ -68,25 +68,33 @@ def checked(
     if rows is None:
         return Checks.joined([])
     moments = fit.moments()
-    residuals = (
-        field.readings.residuals(fit.entries, moments, share, with_variance=False).mean if field else None
-    )
+    kriging = None
+    if field is not None:
+        kriging = field.kriging(
+            field.readings.residuals(fit.entries, moments, share, with_variance=False).mean
+        )
     noise = (
-        np.ones(len(rows.box)) if relative_noise is None else relative_noise[1][rows.index[relative_noise[0]]]
+        np.ones(len(rows.patch))
+        if relative_noise is None
+        else relative_noise[1][rows.index[relative_noise[0]]]
     )
 
     def predicted(moments: Moments, chosen: Array, *groups: Array) -> tuple[Array, ...]:
         index = [sites[chosen] for sites in rows.index]
         mean, variance = moments.signal(block_of(index, rows.n_sites).merged(fit.entries.strides))
         mean, variance = share * mean, share**2 * variance
-        if field is not None and residuals is not None:
+        if field is not None and kriging is not None:
             points = field.readings.cells.space.at_sites(index)
             given = field.neighbourhood.conditionals(points, field.noise, FOR_PREDICTING, None, *groups)
-            mean, variance = mean + given.mean(residuals), variance + given.variance
+            mean, variance = kriging.added_to(
+                (mean, variance), (given.mean(kriging.residuals), given.variance)
+            )
         rest = (part[chosen] for part in (noise, rows.lower, rows.upper, rows.index[-1]))
         return rows.count[chosen], rows.target[chosen], mean, variance, *rest
 
-    parts = [Checks((rows.box >= 0).astype(int), rows.box, *predicted(moments, np.arange(len(rows.box))))]
+    parts = [
+        Checks((rows.patch >= 0).astype(int), rows.patch, *predicted(moments, np.arange(len(rows.patch))))
+    ]
     for mode, factor in enumerate(fit.factors):
         if not isinstance(factor.prior, PlacePrior):
             continue
@@ -94,7 +102,7 @@ def checked(
         folds = (scrambled([np.arange(len(factor.mean))]) % N_FOLDS).astype(np.int64)
         by_cell = field and folds[field.readings.cells.sites[field.readings.seen, mode]]
         for fold in range(N_FOLDS):
-            chosen = np.flatnonzero((folds[rows.index[mode]] == fold) & (rows.box < 0))
+            chosen = np.flatnonzero((folds[rows.index[mode]] == fold) & (rows.patch < 0))
             if not len(chosen):
                 continue
             blind = factor.prior.posterior(Sites(*(part * (folds != fold)[:, None] for part in factor.sites)))

@@ -1,8 +1,9 @@
 """The variance of what the data could not have shown.
 
 A posterior doubts only the components that it has. Beyond the readings, or where two columns never occur
-together, the signal may have others. The field of the target itself supposes no such structure, so where its
-kriging variance passes any that the readings have, a prediction is no surer than that.
+together, the signal may have others. The field of the target itself supposes no such structure. Where its
+kriging variance passes that of the readings, a prediction's variance is at least the squared error that this
+field expects of it.
 """
 
 from dataclasses import dataclass, replace
@@ -12,44 +13,66 @@ from typing import Self
 import numpy as np
 
 from bayestensor.entry.field.covariance import Covariance
+from bayestensor.entry.field.kriging import Kriging
 from bayestensor.entry.field.neighbours import Neighbourhood
 from bayestensor.entry.field.precision import Precision
 from bayestensor.entry.field.space import Space
 from bayestensor.foundations.typing import Array
 
-MOST_POINTS = 2**13
+MOST_POINTS = 2**12
 CHECKED_SHARE = 0.98
 """What so many of the held-out rows stay below counts as checked."""
 
-_NEIGHBOURS = {0: 4}
+# Enough to tell that no reading is near.
+_FEW_NEIGHBOURS = {1: 2, 0: 2, 2: 2}
 _SAMPLE = 1024
 
 
 @dataclass(frozen=True, eq=False)
 class Discrepancy:
+    space: Space
     covariance: Covariance
     points: Array
     """A random sample of the cells."""
-    checked: float
-    """The variance that cells have, given the others."""
+    values: Array
+    """The signal there."""
 
     @classmethod
-    def of(cls, alone: Precision, space: Space) -> Self:
-        points = alone.readings.points[:MOST_POINTS]
-        # A new category or a trend has a variance of its own.
-        metric = alone.covariance.metric * [not space.priors[mode].extrapolates for mode in space.modes]
-        unchecked = cls(replace(alone.covariance, metric=metric, nugget=alone.noise_variance), points, 0.0)
-        own = np.arange(len(points))
-        variances = unchecked._kriging_variance(points[:_SAMPLE], own, own[:_SAMPLE])
-        return replace(unchecked, checked=float(np.quantile(variances, CHECKED_SHARE)))
+    def of(cls, alone: Precision, space: Space, values: Array) -> Self:
+        """`values` are at all its cells."""
+        covariance = replace(alone.covariance, nugget=alone.noise_variance)
+        return cls(space, covariance, alone.readings.points[:MOST_POINTS], values[:MOST_POINTS])
 
-    def variance(self, targets: Array) -> Array:
-        return (np.sqrt(self._kriging_variance(targets)) - np.sqrt(self.checked)).clip(0) ** 2
+    def variance(self, targets: Array, predictions: Array) -> Array:
+        own = self._around.conditionals(targets, self._noise, _FEW_NEIGHBOURS).variance
+        remoteness = 1 - (self._checked / own) ** 2
+        rows, variance = np.flatnonzero(remoteness > 0), np.zeros(len(targets))
+        if len(rows):
+            mean, own = self._kriging.moments(targets[rows])
+            variance[rows] = remoteness[rows] * (own + (predictions[rows] - mean) ** 2)
+        return variance
 
     @cached_property
-    def _neighbourhood(self) -> Neighbourhood:
-        return Neighbourhood(self.covariance, self.points)
+    def _noise(self) -> Array:
+        return np.full(len(self.points), self.covariance.nugget)
 
-    def _kriging_variance(self, targets: Array, *groups: Array) -> Array:
-        noise = np.full(len(self.points), self.covariance.nugget)
-        return self._neighbourhood.conditionals(targets, noise, _NEIGHBOURS, None, *groups).variance
+    @cached_property
+    def _kriging(self) -> Kriging:
+        return Kriging(self.covariance, self.points, self._noise, self.values)
+
+    @cached_property
+    def _around(self) -> Neighbourhood:
+        """A new category, a new place or a trend has a variance of its own, and is not remote."""
+        counted = [not self.space.priors[mode].extrapolates for mode in self.space.modes]
+        if all(counted):
+            return self._kriging.neighbourhood
+        return Neighbourhood(replace(self.covariance, metric=self.covariance.metric * counted), self.points)
+
+    @cached_property
+    def _checked(self) -> float:
+        """The variance that cells have, given the others."""
+        own = np.arange(len(self.points))
+        given = self._around.conditionals(
+            self.points[:_SAMPLE], self._noise, _FEW_NEIGHBOURS, None, own, own[:_SAMPLE]
+        )
+        return float(np.quantile(given.variance, CHECKED_SHARE))

@@ -3,13 +3,17 @@
 The target has unit variance here.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from bayestensor.foundations.mixtures import Mixture
 from bayestensor.foundations.typing import Array
+
+VARIANCE_KNOTS = np.arange(-2.0, 8.0)
+"""In the logarithm of a posterior variance over the checked one."""
 
 
 class Prediction(NamedTuple):
@@ -41,15 +45,26 @@ class Calibration:
     tail_weights: Array
     tail_scales: Array
     """Each Gaussian's variance, over the mixture's."""
-    far_widening: float = 1.0
-    """Of the posterior variance far beyond `checked_variance`."""
+    further_widening: Array = field(default_factory=partial(np.zeros, len(VARIANCE_KNOTS)))
+    """The logarithm of one more multiplier of the posterior variance, linear between `VARIANCE_KNOTS`."""
+    new_place_widening: float = 1.0
+    """Of the posterior variance at a place without readings, instead of the other two."""
 
-    def prediction(self, mean: Array, variance: Array, relative_noise: Array | float) -> Prediction:
+    def prediction(
+        self, mean: Array, variance: Array, relative_noise: Array | float, newness: Array | float = 0.0
+    ) -> Prediction:
+        """`newness` is 0 at a place with readings, and rises to 1 away from it."""
         multiplier = np.exp(level_powers(mean, self.level_range) @ self.level_trend)
-        signal = widened(variance, self.widening, self.checked_variance, self.far_widening)
+        signal = widened(variance, self.widening, self.checked_variance)
+        signal *= np.exp(np.interp(self.position(variance), VARIANCE_KNOTS, self.further_widening))
+        signal += newness * (self.new_place_widening * variance - signal)
         checked = np.minimum(signal, self.widening * self.checked_variance)
         noise = multiplier * self.noise_variance * relative_noise
         return Prediction(mean, multiplier * checked + (signal - checked), noise, signal - checked)
+
+    def position(self, variance: Array) -> Array:
+        """Among the knots."""
+        return np.log(variance / self.checked_variance + 1e-300) if self.checked_variance else 0 * variance
 
     def mixture(self, prediction: Prediction) -> Mixture:
         mean, signal, noise, unchecked = prediction
@@ -57,9 +72,9 @@ class Calibration:
         return Mixture(mean, np.sqrt(variances), self.tail_weights)
 
 
-def widened(variance: Array, widening: float | Array, checked: float | Array, far: float = 1.0) -> Array:
-    """By `widening` up to `checked`, and more and more by `far` beyond it."""
-    return np.sqrt((far * variance) ** 2 + (widening**2 - far**2) * np.minimum(variance, checked) ** 2)
+def widened(variance: Array, widening: float | Array, checked: float | Array) -> Array:
+    """In full up to `checked`, then fading: far from the data the variance is the prior's, and needs none."""
+    return np.sqrt(variance**2 + (widening**2 - 1) * np.minimum(variance, checked) ** 2)
 
 
 def level_powers(mean: Array, level_range: Array) -> Array:

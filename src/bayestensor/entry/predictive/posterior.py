@@ -15,7 +15,7 @@ from bayestensor.entry.forms.rows import Rows
 from bayestensor.entry.inference.moments import Moments
 from bayestensor.entry.predictive.discrepancy import Discrepancy
 from bayestensor.entry.predictive.distribution import Calibration, Prediction, widened
-from bayestensor.entry.priors import ChainPrior, Prior
+from bayestensor.entry.priors import ChainPrior, PlacePrior, Prior
 from bayestensor.entry.priors.structural import StructuralPrior
 from bayestensor.foundations import packed
 from bayestensor.foundations.smoother import BOOKMARK_SITES, Bookmarks, Sites
@@ -81,12 +81,10 @@ class Posterior:
     def mean(self, queries: list[Query]) -> Array:
         moments, blocks = self._prepared(queries)
         mean = _in_row_order(blocks, list(in_threads(moments.mean, [block for _, block in blocks])))
-        return mean + self._field_moments(queries)[0]
+        return mean if self.field is None else mean + self.field.moments(self._points(queries))[0]
 
     def predict(self, queries: list[Query]) -> Prediction:
-        return self._calibrated(
-            queries, *map(np.add, _signal(*self._prepared(queries)), self._field_moments(queries))
-        )
+        return self._calibrated(queries, *self._with_field(queries, _signal(*self._prepared(queries))))
 
     def functions(self, mode: int, coordinates: Array) -> tuple[Array, Array]:
         """The mean and the standard deviation of each latent function, (len(coordinates), R)."""
@@ -116,9 +114,12 @@ class Posterior:
                 draws[draw, rows] = self.form.values(factors, core.reshape(self.core_mean.shape))
         tensor = _signal(moments, blocks)
         draws += intercepts - tensor[0]
+        mean, variance = tensor
         if self.field is not None:
-            draws += self.field.deviations(self._points(queries), n_draws, rng)
-        mean, variance = map(np.add, tensor, self._field_moments(queries))
+            own = self.field.moments(points := self._points(queries))
+            mean, variance = self.field.added_to(tensor, own)
+            draws *= np.sqrt((variance - own[1]).clip(0) / tensor[1])
+            draws += self.field.deviations(points, n_draws, rng)
         stretch = np.sqrt(self._calibrated(queries, mean, variance).signal / variance)
         draws *= stretch
         return np.add(draws, mean, out=draws)
@@ -130,20 +131,28 @@ class Posterior:
             noise = (relative_noise(*self.log_precision.moments_at(coordinates)) / self.mean_relative_noise)[
                 index
             ]
+        newness: Array | float = 0.0
+        for latent, (points, at) in zip(self.latents, queries, strict=True):
+            if isinstance(latent.prior, PlacePrior):
+                newness = 1 - latent.prior.places.attachment(points)[1][at] ** 2
         several, parts = len(self.calibrations) > 1, np.empty((len(Prediction._fields), len(mean)))
         for k, target in enumerate(queries[-1].coordinates if several else [0]):
             rows = queries[-1].at == k if several else slice(None)
-            own = (np.broadcast_to(part, len(mean))[rows] for part in (mean, variance, noise))
+            own = (np.broadcast_to(part, len(mean))[rows] for part in (mean, variance, noise, newness))
             parts[:, rows] = self.calibrations[int(target)].prediction(*own)
         prediction = Prediction(*parts)
         if self.discrepancy is not None:
             # The larger of the two, but smoothly.
-            least = self.discrepancy.variance(self._points(queries))
+            least = self.discrepancy.variance(self._points(queries), mean)
             prediction = prediction.plus(np.hypot(prediction.signal, least) - prediction.signal)
         return prediction if self.extra_variance is None else prediction.plus(self.extra_variance(queries))
 
-    def _field_moments(self, queries: list[Query]) -> tuple[Array | float, Array | float]:
-        return (0.0, 0.0) if self.field is None else self.field.moments(self._points(queries))
+    def _with_field(self, queries: list[Query], tensor: tuple[Array, Array]) -> tuple[Array, Array]:
+        return (
+            tensor
+            if self.field is None
+            else self.field.added_to(tensor, self.field.moments(self._points(queries)))
+        )
 
     def _points(self, queries: list[Query]) -> Array:
         return self.space.points([query.coordinates[query.at] for query in queries])

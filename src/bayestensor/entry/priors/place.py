@@ -120,6 +120,7 @@ class PlacePrior(Prior):
     """(R,) the variance that each place has to itself."""
     places: Places = field(kw_only=True)
 
+    extrapolates = True
     hyperparameters: ClassVar[tuple[str, ...]] = (*Prior.hyperparameters, "nugget")
 
     def posterior(self, sites: Sites) -> Smoothed:

@@ -39,7 +39,7 @@ class Choice:
     """The field of the target itself, if the model may have a field."""
 
     def first(self, form: Form) -> Chosen:
-        """The best ranks under white noise; or a start under that field, if it beats the first sweeps.
+        """The best ranks under white noise; or a start under that field, if that rivals the first sweeps.
 
         Under white noise a tensor would then grow rough functions to do the field's work.
         """
@@ -52,10 +52,11 @@ class Choice:
         return self._with_best_ranks(self._warm(form))
 
     def is_outdone(self, fit: TableFit) -> bool:
-        """By the field alone. A noise profile is learned under white noise only, so it rules that out."""
+        """Or matched, by the field alone. Never with a noise profile, which white noise must learn."""
         if self.alone is None or fit.entries.held_out is None or self.problem.noise_mode is not None:
             return False
-        return gain_on(fit.entries.held_out, held_out_mean(fit), self._means_alone()).value > 0
+        gain = gain_on(fit.entries.held_out, held_out_mean(fit), self._means_alone())
+        return gain.value > -gain.standard_error
 
     def final(self, first: Chosen, needs_field: bool) -> Chosen:
         """With the field learned on the tensor's residuals, in turns; or without, if that is as good."""
@@ -65,22 +66,20 @@ class Choice:
         if needs_field:
             return joint
         if isinstance(first.fit.noise, Field):
-            white = self._white(joint.fit)
-            if self._is_better(joint, white, margin=2 * WORTHWHILE):
+            if self._is_better(joint, self._white(joint.fit), margin=2 * WORTHWHILE):
                 return joint
-            first = self._with_best_ranks(white)
+            first = self.under_white_noise(first.fit.form)
         return joint if self._is_better(joint, first.fit) else first
 
     def _is_better(self, joint: Chosen, white: TableFit, margin: float = 0.0) -> bool:
-        """Beyond doubt on the held-out rows; or by less, where the bound pays for the field's parameters."""
+        """Beyond doubt on the held-out rows; or by the bound, less its parameters, unless they object."""
         if self.alone is None or (rows := white.entries.held_out) is None:
             return False
         means = joint.share * held_out_mean(joint.fit) + (1 - joint.share) * self._means_alone()
         gain = gain_on(rows, held_out_mean(white), means)
-        pays = joint.fit.elbo - white.elbo > len(self.alone.parameters)
-        return gain.value > margin + max(
-            TOLERATED_LOSS, 0 if pays and not margin else 2 * gain.standard_error
-        )
+        if not margin and joint.fit.elbo - white.elbo > len(self.alone.parameters):
+            return gain.value > -gain.standard_error
+        return gain.value > margin + max(TOLERATED_LOSS, 2 * gain.standard_error)
 
     def _warm(self, form: Form) -> TableFit:
         return start.warm_fit(self.problem, self.resolution, form, self.automatic, self.settings)
@@ -95,7 +94,7 @@ class Choice:
             if has_field or held_out_gain(fit, rival.fit).value > WORTHWHILE:
                 rival = self._with_best_ranks(rival.fit)
             gain = held_out_gain(fit, rival.fit)
-            if gain.value > 0 or not has_field:
+            if gain.value > -gain.standard_error or not has_field:
                 chosen = rival
             if gain.value < WORTHWHILE / 2:
                 break

@@ -33,18 +33,24 @@ def held_out_gain(fit: TableFit, rival: TableFit) -> Gain:
 
 
 def gain_on(rows: HeldOut, means: Array, rival_means: Array) -> Gain:
-    losses, sums = rows.information * np.abs(rows.target - [means, rival_means]) ** _POWER, np.zeros(4)
-    # Errors in boxes are larger, so each kind has its own scale. They go together, so a box is one check.
-    for is_boxed in (False, True):
-        kind = (rows.box >= 0) == is_boxed
-        if kind.any():
-            count, part = rows.count[kind], losses[:, kind]
-            part = part / (np.average(part.mean(axis=0), weights=count) + 1e-300)
-            if is_boxed:
-                box = np.unique(rows.box[kind], return_inverse=True)[1]
-                part = np.array([np.bincount(box, count * each) for each in part])
-            sums += paired_sums(part[0], part[1], None if is_boxed else count)
-    return Gain.of(sums, _POWER)
+    """Scattered rows and patches have an equal say: their standard scores are pooled, by Stouffer's rule."""
+    losses, scattered = (
+        rows.information * np.abs(rows.target - [means, rival_means]) ** _POWER,
+        rows.patch < 0,
+    )
+    # Errors in a patch go together, so it is one check.
+    patch = np.unique(rows.patch[~scattered], return_inverse=True)[1]
+    by_patch = [np.bincount(patch, (rows.count * each)[~scattered]) for each in losses]
+    kinds = [
+        paired_sums(losses[0, scattered], losses[1, scattered], rows.count[scattered]),
+        paired_sums(by_patch[0], by_patch[1]),
+    ]
+    gains = [gain for sums in kinds if np.isfinite((gain := Gain.of(sums, _POWER)).standard_error)]
+    if not gains:
+        return Gain(0.0, np.inf)
+    values, errors = np.array(gains).T
+    weights = 1 / errors.clip(1e-12)
+    return Gain(float(np.average(values, weights=weights)), float(np.sqrt(len(gains)) / weights.sum()))
 
 
 def polished(fit: TableFit, settings: Settings) -> tuple[TableFit, bool]:

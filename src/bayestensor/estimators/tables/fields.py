@@ -3,21 +3,21 @@
 import numpy as np
 import pandas as pd
 
+from bayestensor.entry.field.covariance import KERNELS
 from bayestensor.entry.field.kriging import Kriging
 from bayestensor.entry.field.space import Space
 from bayestensor.estimators.tables.layout import Layout
 from bayestensor.estimators.tables.places import on_sphere
 
-_KERNELS = ("regional", "local", "cluster")
-
 
 def field_summary(field: Kriging, space: Space, layout: Layout, scale: float) -> pd.DataFrame:
-    """A row for each kernel: its `variance`, and under `range` its length scale along each column.
+    """A row for each kernel: its `variance`, smoothness `nu`, and `range` along each column.
 
     Two categories are 1 apart. Longitude and latitude have degrees of arc, eastwards and northwards.
     """
     ranges, sphere = field.covariance.ranges, on_sphere(layout.columns)
     summary: dict[tuple[str, object], object] = {("variance", ""): scale * scale * field.covariance.variance}
+    summary["nu", ""] = 0.5 + 2 * field.covariance.smoothness
     for k, column in enumerate(layout.columns):
         own, unit = np.flatnonzero(space.modes == layout.mode_of[k]), column.unit
         if layout.graticule and k in sphere:
@@ -29,4 +29,4 @@ def field_summary(field: Kriging, space: Space, layout: Layout, scale: float) ->
         lengths = unit * np.exp(np.log(ranges[:, own]).mean(axis=1))
         is_time = column.kind in ("datetime", "duration")
         summary["range", column.name] = pd.to_timedelta(lengths.clip(max=1e5), "D") if is_time else lengths
-    return pd.DataFrame(summary, _KERNELS)
+    return pd.DataFrame(summary, KERNELS)

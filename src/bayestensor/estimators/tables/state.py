@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayestensor.entry.field.covariance import SMOOTHNESS as FIELD_KERNELS
+from bayestensor.entry.field.covariance import KERNELS as FIELD_KERNELS
 from bayestensor.entry.field.covariance import Covariance
 from bayestensor.entry.field.kriging import Kriging
 from bayestensor.entry.field.space import Space
@@ -127,7 +127,7 @@ def decoded(state: dict[str, Any], form_type: type[Form]) -> Fitted:
         [Calibration(**calibration) for calibration in state["calibrations"]],
         space,
         state["field"] and _decoded_field(state["field"], space),
-        discrepancy and Discrepancy(*_decoded_process(discrepancy, space), float(discrepancy["checked"])),
+        discrepancy and Discrepancy(space, *_decoded_process(discrepancy, space, "values")),
         state["format_1_variance"]
         and Format1Variance(state["format_1_variance"], [each.coordinates for each in priors]),
     )
@@ -163,22 +163,24 @@ def _decoded_target(state: dict[str, Any]) -> Target:
 
 
 def _encoded_process(process: Kriging | Discrepancy) -> dict[str, Any]:
-    state = {field.name: getattr(process, field.name) for field in fields(process)}
+    state = {field.name: getattr(process, field.name) for field in fields(process) if field.name != "space"}
     covariance = state.pop("covariance")
-    return state | {"variance": covariance.variance, "metric": covariance.metric, "nugget": covariance.nugget}
+    return state | {key: getattr(covariance, key) for key in ("variance", "smoothness", "metric", "nugget")}
 
 
-def _decoded_process(state: dict[str, Any], space: Space) -> tuple[Covariance, Array]:
-    """Its covariance and its points."""
+def _decoded_process(state: dict[str, Any], space: Space, *by_point: str) -> list[Any]:
+    """Its covariance, its points, and these arrays over them."""
     n_kernels, size = len(FIELD_KERNELS), len(space.modes)
-    variance, metric = _shaped(state["variance"], n_kernels), _shaped(state["metric"], n_kernels, size, size)
+    variance, smoothness = (_shaped(state[key], n_kernels) for key in ("variance", "smoothness"))
+    metric = _shaped(state["metric"], n_kernels, size, size)
     points = _shaped(state["points"], max(len(state["points"]), 1), size)
-    return Covariance(variance, metric, float(state["nugget"]), space.is_category), points
+    covariance = Covariance(variance, smoothness, metric, float(state["nugget"]), space.is_category)
+    return [covariance, points, *(_shaped(state[key], len(points)) for key in by_point)]
 
 
 def _decoded_field(state: dict[str, Any], space: Space) -> Kriging:
-    by_cell = (_shaped(state[key], len(state["points"])) for key in ("noise", "residuals"))
-    return Kriging(*_decoded_process(state, space), *by_cell)
+    covariance, points, noise, residuals = _decoded_process(state, space, "noise", "residuals")
+    return Kriging(covariance, points, noise, residuals, float(state["usual_variance"]))
 
 
 def _encoded_latent(latent: Latent) -> dict[str, Any]:
