@@ -55,7 +55,7 @@ class Least(Product):
     combine = np.minimum
 
     def share(self, block: Any, where: Where) -> Array:
-        return np.array(min(float(blocks.namespace(block).min(block)), 0.0) if _is_signed(block) else 0.0)
+        return np.array(min(float(blocks.namespace(block).min(block)), 0.0) if _is_ordered(block) else 0.0)
 
 
 @dataclass(frozen=True)
@@ -174,8 +174,8 @@ class Sample(Product):
         return np.array(blocks.to_host(block[key]), np.float64, order="C")
 
 
-def _is_signed(block: Any) -> bool:
-    return not blocks.namespace(block).isdtype(block.dtype, ("bool", "unsigned integer"))
+def _is_ordered(block: Any) -> bool:
+    return isinstance(block, np.ndarray) or not blocks.namespace(block).isdtype(block.dtype, "bool")
 
 
 def _half_on(block: Any, where: Where, cores: Cores, axes: Sequence[int]) -> tuple[list[int], Array]:

@@ -36,7 +36,7 @@ def may_be_dependent(array: Array, resolution: float) -> bool:
     """A quick look at a few fibres, for dependence among the middle slices of an axis."""
     for axis, size in enumerate(array.shape):
         width, others = min(size, _WINDOW), array.shape[:axis] + array.shape[axis + 1 :]
-        if 1 < width <= array.size // size - _SPARE:
+        if 2 < width <= array.size // size - _SPARE:
             fibres = np.unravel_index(spread_out(width + _SPARE, array.size // size), others)
             window = np.moveaxis(array, axis, -1)[..., (size - width) // 2 : (size + width) // 2][fibres]
             values = np.linalg.svd(window.astype(float), compute_uv=False)

@@ -65,8 +65,11 @@ def is_harmless(ratios: Array) -> bool:
 
 
 def differ_notably(squares: Array, counts: Array) -> bool:
+    variance, seen = squares.sum() / counts.sum(), counts > 0
+    if not variance or is_harmless(squares[seen] / (variance * counts[seen])):
+        return False
     levels = group_levels(squares, counts)
-    return levels is not None and not is_harmless(levels.variances * (counts.sum() / squares.sum()))
+    return levels is not None and not is_harmless(levels.variances / variance)
 
 
 def spread_out(count: int, size: int) -> Array:

@@ -5,6 +5,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from bayestensor.foundations.mixtures import Mixture
 from bayestensor.foundations.typing import Array
@@ -47,7 +48,8 @@ def _standard(degrees: float) -> Mixture:
 
 def outlier_limit(degrees: float, count: float) -> float:
     """In standard deviations: the residual that the noise hardly ever reaches in any of `count` cells."""
-    return -float(_standard(degrees).quantile(_FALSE_ALARMS / (2 * max(count, 1)))[0])
+    tail = _FALSE_ALARMS / (2 * max(count, 1))
+    return -float(ndtri(tail) if math.isinf(degrees) else _standard(degrees).quantile(tail)[0])
 
 
 def fitted_tails(squares: Array) -> Tails:

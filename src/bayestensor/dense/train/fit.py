@@ -20,6 +20,7 @@ from bayestensor.dense.selection.search import Choice, Ranks, choose
 from bayestensor.dense.train.draws import SampledPosterior
 from bayestensor.dense.train.noisy import WhitenedFit, first_fit, fits_cells_singly, robust_fit
 from bayestensor.dense.train.posterior import Posterior, VariationalPosterior
+from bayestensor.dense.train.screen import seems_white
 from bayestensor.dense.train.shapes import degrees_of_freedom, feasible_ranks
 from bayestensor.dense.train.sweeps import Fit
 from bayestensor.dense.train.views import MappedPosterior, mapped, mapped_core
@@ -108,8 +109,15 @@ def fit_complete(data: Source | Train, request: Request, fit_any: Engine, fit_ma
     if data.size <= SMALL_CELLS and type(data) is not Source:
         observations = observations.of_part(data := in_memory(data))
     first = first_fit(observations, request.fitted)
-    is_white = not first.is_exact and first.looks_white()
     in_ram = type(data) is Source
+    is_white = not first.is_exact and (
+        (
+            in_ram
+            and request.ranks is not None
+            and seems_white(data.array, *first.choice.candidates[0], observations.unit)
+        )
+        or first.looks_white()
+    )
     if is_white and not (in_ram and dependence.may_be_dependent(data.array, observations.resolution)):
         return _outcome(first.choice, request)
     if data.size <= BLOCK_CELLS * (8 if in_ram and not first.is_exact else 1):

@@ -9,6 +9,8 @@ from bayestensor.foundations import cores as algebra
 from bayestensor.foundations.cores import Cores
 from bayestensor.foundations.typing import Array
 
+CROWDED = 0.05
+"""Below this many degrees of freedom for each cell, a look at the residuals may neglect their leverages."""
 _BEAM = 16
 
 
@@ -33,11 +35,11 @@ def _from_later_modes(frames: Cores) -> list[Array]:
 
 def highest_leverage(left: Cores, right: Cores) -> float:
     """Nearly one if a component lies in a single cell: the highest ‖L‖²‖R‖² found at any bond."""
-    before, after = _longest_rows(left[:-1]), _longest_rows(algebra.mirror(right)[:-1])[::-1]
+    before, after = longest_rows(left[:-1]), longest_rows(algebra.mirror(right)[:-1])[::-1]
     return float(np.max(before * after))
 
 
-def _longest_rows(frames: Cores) -> Array:
+def longest_rows(frames: Cores) -> Array:
     """The highest squared length of a row after each frame. No row is longer than the one it extends."""
     rows, longest = np.ones((1, 1)), []
     for frame in frames:

@@ -22,7 +22,7 @@ from bayestensor.dense.noise.tails import outlier_limit
 from bayestensor.dense.noise.tally import Cells, Explanation, Tally, tallied
 from bayestensor.dense.noise.whitening import Whitening
 from bayestensor.dense.selection.search import Choice
-from bayestensor.dense.train.leverage import highest_leverage, slice_leverages
+from bayestensor.dense.train.leverage import CROWDED, highest_leverage, slice_leverages
 from bayestensor.dense.train.posterior import VariationalPosterior
 from bayestensor.dense.train.views import mapped
 from bayestensor.foundations.orders import Order
@@ -82,7 +82,7 @@ class WhitenedFit:
     @functools.cached_property
     def freedom(self) -> list[Array]:
         """For each axis, how many of each slice's degrees of freedom the fit has used."""
-        by_mode = slice_leverages(*self.posterior.orthogonal_forms)
+        by_mode = slice_leverages(*self.unshrunk.orthogonal_forms)
         return [by_mode[mode] for mode in np.argsort(self.mean.order)]
 
     @property
@@ -92,12 +92,16 @@ class WhitenedFit:
 
     @functools.cached_property
     def has_lone_cell(self) -> bool:
-        return highest_leverage(*self.posterior.orthogonal_forms) > 1 / 4
+        return highest_leverage(*self.unshrunk.orthogonal_forms) > 1 / 4
 
     @functools.cached_property
     def unshrunk(self) -> VariationalPosterior:
         """Its variances are the leverages alone."""
-        return self.posterior.without_shrinkage()
+        *means, last = self.choice.candidates[0].fit.cores
+        lengths = [np.sqrt(np.einsum("aib,aib->b", core, core)) for core in means]
+        if min(each.min() for each in lengths) < 0.9:
+            return self.posterior.without_shrinkage()
+        return self.posterior.without_shrinkage([*map(np.divide, means, lengths), last])
 
     def leverages(self, cells: Array) -> Array:
         return np.square(self.unshrunk.cell_std(cells) / self.unshrunk.spread)
@@ -110,7 +114,7 @@ class WhitenedFit:
         if not tally.has_even_slices(self.counts):
             return False
         cells, scores = tally.sample
-        is_crowded = self.freedom[0].sum() > self.source.size / 100
+        is_crowded = self.freedom[0].sum() > CROWDED * self.source.size
         leverages = self.leverages(cells) if is_crowded else np.zeros(())
         scores = scores / np.sqrt(np.maximum(1 - leverages, 0.01))
         if fits_cells_singly(leverages, self.mean.ndim) and np.median(leverages) < 1 / 2:

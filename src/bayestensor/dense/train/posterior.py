@@ -156,10 +156,18 @@ class VariationalPosterior(Posterior):
         """The part of the mean that stands above the noise, with frames from the left and from the right."""
         return self._frames.left, self._frames.right
 
-    def without_shrinkage(self) -> "VariationalPosterior":
-        """With the error that the noise leaves, and none for the pull of the priors."""
+    def without_shrinkage(self, frames: Cores | None = None) -> "VariationalPosterior":
+        """With the error that the noise leaves, and none for the pull of the priors.
+
+        The train's `frames`, if all their columns stand above the noise, spare the search for those that do.
+        """
         other = VariationalPosterior(self.mean, self.noise_std, self.spread)
-        other._frames, other._lost_shares = self._frames, []
+        other._lost_shares = []
+        if frames is None:
+            other._frames = self._frames
+        else:
+            right = algebra.mirror(algebra.left_orthogonalize(algebra.mirror(frames))[0])
+            other._frames = _Frames(list(frames), [], right)
         return other
 
     def with_shrinkage(self, draws: list[Array]) -> list[Array]:
