@@ -31,6 +31,8 @@ from bayestensor.foundations.typing import Array
 # With fewer cells to spare than this, a fit cannot show that what it leaves is noise.
 LEAST_SPARE = 256
 _REGRID_ROUNDS = 2
+# From these degrees of freedom on, the excess kurtosis of Student's t is at most one.
+_NEARLY_NORMAL = 10
 
 
 class Request(NamedTuple):
@@ -80,6 +82,11 @@ class Outcome(NamedTuple):
     """How many the caller gave, if `observations` counts fewer."""
     lazy: bool = False
     """Whether the data is on disk or in Dask."""
+
+    @property
+    def elbo(self) -> float:
+        """In the data's units."""
+        return self.fit.elbo - self.observations.count * math.log(self.observations.unit)
 
     def restored(self, maps: dict[int, Array]) -> "Outcome":
         """With the slices that a reduction took away."""
@@ -164,8 +171,12 @@ def _described(fit: WhitenedFit, request: Request, is_noise: bool) -> Outcome:
         leverages = np.square(fit.unshrunk.std({}) / fit.unshrunk.spread)
         excess = learned(residuals, sound, signal, leverages).noise
         ratios = excess.relative(signal)
-        loss = math.inf if fits_cells_singly(leverages, len(shape)) else np.mean(ratios) * np.mean(1 / ratios)
-        outcome = outcome._replace(loss_of_efficiency=float(loss))
+        has_tails = excess.degrees < _NEARLY_NORMAL
+        # Heavy tails are a lack of fit, which weights do not mend; unless positions were fitted cell by cell.
+        if (has_tails or len(fit.values)) and fits_cells_singly(leverages, len(shape)):
+            outcome = outcome._replace(loss_of_efficiency=math.inf)
+        elif not has_tails:
+            outcome = outcome._replace(loss_of_efficiency=float(np.mean(ratios) * np.mean(1 / ratios)))
         variance = excess.std**2 * np.mean(ratios * assumed.relative(signal))
     else:
         found = fit.explained[1]

@@ -117,7 +117,7 @@ class WhitenedFit:
         is_crowded = self.freedom[0].sum() > CROWDED * self.source.size
         leverages = self.leverages(cells) if is_crowded else np.zeros(())
         scores = scores / np.sqrt(np.maximum(1 - leverages, 0.01))
-        if fits_cells_singly(leverages, self.mean.ndim) and np.median(leverages) < 1 / 2:
+        if fits_cells_singly(leverages, self.mean.ndim) and np.median(leverages) < 1 / 4:
             return False
         return looks_normal(scores, self.posterior.cell_mean(cells))
 

@@ -66,7 +66,7 @@ def _fit_complete(array: Any, request: Request) -> Outcome:
         from bayestensor.completion.fit import is_affordable
 
         if is_affordable(outcome.posterior.mean):
-            outcome = _fit_cells(array, request)
+            outcome = max(outcome, _fit_cells(array, request), key=lambda each: each.elbo)
     record = replace(outcome.record, is_nonnegative=source.is_nonnegative())
     return outcome._replace(record=record, loss_of_efficiency=1.0, n_cells=source.size, lazy=source.lazy)
 
