@@ -24,10 +24,10 @@ _FEWEST, _MOST = 2**11, 2**16
 def seems_white(array: Array, order: Order, fit: Fit, unit: float) -> bool:
     """On all cells of a small array, and on a sample of a large one. False only asks for a closer look."""
     array = array.transpose(order)
-    stds = np.sqrt(fit.noise_variance * (1 - _main_leverages(fit.cores, array.size)))
+    leverages, std = _main_leverages(fit.cores, array.size), math.sqrt(fit.noise_variance)
     if array.size <= _MOST_CELLS_IN_FULL:
         signal = algebra.full(fit.cores)
-        scores = (array / unit - signal) / stds
+        scores = _standardised((array / unit - signal) / std, leverages)
         sums, counts = (
             slice_sums(np.square(scores)),
             [np.full(size, array.size / size) for size in array.shape],
@@ -37,7 +37,7 @@ def seems_white(array: Array, order: Order, fit: Fit, unit: float) -> bool:
         count = min(max(array.size // _THINNING, _FEWEST), _MOST)
         cells = np.unravel_index(spread_out(count, array.size), array.shape)
         values, signal = array[cells], algebra.values_at(fit.cores, np.transpose(cells))
-        scores = (values / unit - signal) / np.broadcast_to(stds, array.shape)[cells]
+        scores = _standardised((values / unit - signal) / std, np.broadcast_to(leverages, array.shape)[cells])
         sums, counts = ([np.bincount(at, each) for at in cells] for each in (np.square(scores), None))
         # Outliers that the sample missed still count in the fit's noise level.
         if np.mean(np.square(scores)) < 1 - CROWDED - 3 * math.sqrt(2 / count):
@@ -52,6 +52,12 @@ def seems_white(array: Array, order: Order, fit: Fit, unit: float) -> bool:
         return False
     some = slice(None) if scores.size <= _FEWEST else spread_out(_FEWEST, scores.size)
     return looks_normal(scores.ravel()[some], signal.ravel()[some])
+
+
+def _standardised(residuals: Array, leverages: Array) -> Array:
+    """The priors shrink a large core, which then takes up less of the noise than least squares would."""
+    share = (1 - np.mean(np.square(residuals))) / np.mean(leverages) if leverages.any() else 0.0
+    return residuals / np.sqrt(1 - np.clip(share, 0, 1) * leverages)
 
 
 def _main_leverages(cores: Cores, n_cells: int) -> Array:
