@@ -1,5 +1,7 @@
 """Arrays as instruments make them: uneven noise, spikes, blanks and copies, empty days and land."""
 
+from pathlib import Path
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
 import bayestensor as bt
+from bayestensor.cli import main
 from bayestensor.completion.kriging import kriged
 from bayestensor.dense.data.sources import StoredSource, open_source
 from bayestensor.dense.noise.tally import tallied
@@ -253,3 +256,22 @@ def test_whole_slabs_of_il2_are_kriged():
     assert rms(np.std(draws, axis=0)) == pytest.approx(
         rms(model.predict(cells, True, include_noise=False)[1]), rel=0.1
     )
+
+
+def test_the_summary_and_the_report_tell_of_levels_outliers_and_land(tmp_path, capsys):
+    array = np.where(LAND, np.nan, one_noisy_slice() + 19)
+    array[5], array[(0, *np.argwhere(~LAND)[0])] = np.nan, 900
+    data, model, page, filled = (str(tmp_path / name) for name in ("x.nc", "x.bt", "x.html", "x.npy"))
+    xr.DataArray(array, dims=["time", "lat", "lon"], name="sst").to_netcdf(data)
+    assert main(["decompose", data, "-o", model, "--report", page]) == 0
+    for text in (" ".join(capsys.readouterr().out.split()), Path(page).read_text()):
+        for part in (
+            "by lat",
+            "1 cell set aside",
+            f"{LAND.sum()} fibres along time and 1 slice of time",
+            "highest 5%",
+        ):
+            assert part in text
+    assert main(["reconstruct", model, "-o", filled, "--leave-empty"]) == 0
+    assert_array_equal(np.isnan(np.load(filled)[5]), LAND)
+    assert np.nanmean(np.load(filled)[5]) == pytest.approx(19, abs=0.3)

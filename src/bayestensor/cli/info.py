@@ -22,7 +22,7 @@ def describe(model: Any) -> Outcome:
         if (test := noted_assessment(own)) is None or not test.held_out:
             continue
         name, errors = quantity_of(own)[0], {"rmse": test.rmse, "mae": test.mae}
-        holdout = {"n": test.n, **errors, "level": 0.9, "coverage": test.coverage}
+        holdout: dict[str, Any] = {"n": test.n, **errors, "level": 0.9, "coverage": test.coverage}
         found["holdout"] = holdout if len(models) == 1 else found.get("holdout", {}) | {name: holdout}
         items, of = "cells" if is_array_model(model) else "rows", f" of {name}" * (len(models) > 1)
         lines[f"test error{of}"] = (
@@ -30,6 +30,11 @@ def describe(model: Any) -> Outcome:
             f"(their std: {figure(test.spread)})"
         )
         lines[f"coverage{of}"] = f"the 90% intervals hold {test.coverage:.1%} of them"
+        if test.by_size:
+            holdout["coverage_by_size"], lines["by signal"] = test.by_size, test.coverage_by_size
+    if is_array_model(model) and (test := noted_assessment(model)) and test.by_size and not test.held_out:
+        found["coverage_by_size"] = test.by_size
+        lines["coverage"] = f"of fitted cells by 90% intervals: {test.coverage_by_size}"
     heading = found["model"] + (f" of {notes['source']}" if "source" in notes else "")
     blocks = {heading: lines}
     if "columns" in notes:

@@ -13,6 +13,7 @@ LEVELS = (0.25, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 SAMPLE_SIZE = 5000
 """Enough measurements to know the coverage of a 90% interval to about one point."""
 _EPSILON = 1e-12
+_FEWEST_BY_SIZE = 200
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,13 @@ class Assessment:
     """The standard deviation of the measurements: the error of always predicting their mean."""
     levels: list[float]
     coverages: list[float]
+    by_size: list[float] | None = None
+    """Of an array: the 90% coverage in each fifth of the predicted value, and in its highest 5%."""
+
+    @property
+    def coverage_by_size(self) -> str:
+        *fifths, top = (f"{share:.0%}" for share in self.by_size or ())
+        return f"{', '.join(fifths)} by fifths of the predicted value, lowest first; {top} of its highest 5%"
 
     @property
     def coverage(self) -> float:
@@ -42,7 +50,7 @@ def assess(model: Any, X: Any, y: Array, held_out: bool, censored: Array | None 
     if kind == "angle":
         centred = y - np.angle(np.exp(1j * np.radians(y)).sum(), deg=True)
         errors, centred = ((part + 180) % 360 - 180 for part in (errors, centred))
-    inside = (
+    inside = list(
         _inside(model, X, y)
         if kind in ("gaussian", "angle") and exact.all()
         else _chances_inside(model, X, y, censored)
@@ -55,6 +63,9 @@ def assess(model: Any, X: Any, y: Array, held_out: bool, censored: Array | None 
         spread=_root_mean_square(centred),
         levels=list(LEVELS),
         coverages=[float(np.mean(each)) for each in inside],
+        by_size=coverage_by_size(model.predict(X), inside[LEVELS.index(0.9)])
+        if is_array_model(model) and len(y) >= _FEWEST_BY_SIZE
+        else None,
     )
 
 
@@ -99,7 +110,10 @@ def measurements(model: Any, X: Any, y: Any = None, limit: int = SAMPLE_SIZE) ->
     if y is None:
         if not is_array_model(model):
             raise ValueError("pass the measured values `y` with the rows `X`")
-        return _cells(as_fitted(model, X), limit, rng)
+        cells, values = _cells(as_fitted(model, X), limit, rng)
+        outliers = set(map(tuple, model.outlier_cells_))
+        sound = np.array([tuple(cell) not in outliers for cell in cells], dtype=bool)
+        return cells[sound], values[sound]
     y = np.asarray(y, dtype=float)
     sound = ~np.isnan(y)
     if getattr(model, "n_outliers_", 0):

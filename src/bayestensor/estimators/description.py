@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from bayestensor.dense.noise.model import NO_NOISE, long_axes
 from bayestensor.foundations.kernels import Categorical, Cycle, Matern, Sum
 from bayestensor.foundations.typing import Array
 
@@ -132,7 +133,7 @@ def facts(model: Any) -> dict[str, Any]:
         found["weights"] = model.weights_.tolist()
         found["nonnegative"] = [modes[axis].name for axis in model.nonnegative_]
     if is_array_model(model):
-        return found | {"shape": list(map(int, model.shape_))}
+        return found | {"shape": list(map(int, model.shape_))} | _cell_facts(model, modes)
     kernels = {mode.name: _kernel_name(_kernel_of(model, mode.key)) for mode in modes}
     found |= {
         "targets": list(map(target_label, model.target_names_)),
@@ -174,11 +175,75 @@ def summary(model: Any) -> dict[str, str]:
     )
     if found.get("noise_by") is not None:
         lines["noise std"] += f", varying with {found['noise_by']}"
+    if is_array_model(model):
+        lines |= cell_lines(found)
     lines["parameters"] = f"{found['n_parameters']:,}"
     if is_array_model(model) and count >= 2 * found["n_parameters"]:
         lines["parameters"] += f" (one for every {count // found['n_parameters']:,} cells)"
     lines["ELBO"] = f"{found['elbo']:,.1f}" + ("" if found["converged"] else " (not converged)")
     return lines
+
+
+def cell_lines(found: dict[str, Any]) -> dict[str, str]:
+    """The summary's lines on an array's noise levels, outliers and unobserved parts."""
+    lines = {}
+    if levels := found["noise_levels"]:
+        ranges = (f"{figure(each['low'])} to {figure(each['high'])} by {each['by']}" for each in levels)
+        lines["noise levels"] = "; ".join(ranges)
+    if count := found["n_outliers"]:
+        lines["outliers"] = f"{_counted(count, 'cell')} set aside"
+    parts = [f"{_counted(count, 'slice')} of {name}" for name, count in found["empty_slices"].items()]
+    if count := found["n_unobserved"]:
+        parts.insert(0, f"{_counted(count, 'fibre')} along {found['unobserved_along']}")
+    if parts:
+        lines["never observed"] = f"{listed(parts)}; filled from the rest"
+    return lines
+
+
+def noise_levels(model: Any) -> list[tuple[list[Mode], Array]]:
+    """The noise std by each set of axes that it varies with, at the median of the other levels.
+
+    The levels by signal have no axes. Cells that were set to zero have NaN.
+    """
+    noise, modes = model.noise_, modes_of(model)
+    tables = [np.where(table > 2 * NO_NOISE, table, np.nan) for table in noise.levels]
+    tables += [] if noise.signal_levels is None else [noise.signal_levels]
+    medians = [float(np.nanmedian(table)) for table in tables]
+    axes = [*([modes[axis] for axis in long_axes(table)] for table in noise.levels), []]
+    typical = noise.std * math.sqrt(math.prod(medians))
+    return [
+        (along, typical * np.sqrt(table.squeeze() / median))
+        for along, table, median in zip(axes, tables, medians, strict=False)
+        if np.nanmax(table) > np.nanmin(table)
+    ]
+
+
+def _cell_facts(model: Any, modes: list[Mode]) -> dict[str, Any]:
+    levels = [
+        {
+            "by": " × ".join(mode.name for mode in along) or "signal",
+            "low": float(np.nanmin(stds)),
+            "high": float(np.nanmax(stds)),
+        }
+        for along, stds in noise_levels(model)
+    ]
+    mask = model.unobserved_
+    along = (
+        None if mask is None else next(mode.name for mode in modes if mask.shape[mode.key] < len(mode.values))
+    )
+    return {
+        "noise_levels": levels,
+        "n_outliers": model.n_outliers_,
+        "n_unobserved": 0 if mask is None else int(mask.sum()),
+        "unobserved_along": along,
+        "empty_slices": {
+            mode.name: count for mode, count in zip(modes, model.empty_slices_, strict=False) if count
+        },
+    }
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count > 1)}"
 
 
 def summary_html(model: Any) -> str:

@@ -7,7 +7,7 @@
 | What was kept of an array, and what removed? | `reconstruction` |
 | What are the components, and how much of each is there? | `loadings`, `scores` |
 | Does a sample distort the components? | `influence` |
-| Where was the noise high? | `noise_map` |
+| Where was the noise high? | `noise_levels`, `noise_map` |
 | How does the target vary along a column? | `factors` |
 | What is predicted over two columns, and how surely? | `surface` |
 | Do predictions match measurements? | `predictions` |
@@ -18,6 +18,7 @@ from bayestensor.plot.arrays import reconstruction
 from bayestensor.plot.checks import calibration, candidates, elbo, predictions
 from bayestensor.plot.components import influence, loadings, noise_map, scores
 from bayestensor.plot.functions import factors, surface
+from bayestensor.plot.noise import noise_levels
 
 __all__ = [
     "calibration",
@@ -26,6 +27,7 @@ __all__ = [
     "factors",
     "influence",
     "loadings",
+    "noise_levels",
     "noise_map",
     "predictions",
     "reconstruction",

@@ -14,10 +14,11 @@ from matplotlib.figure import Figure
 
 from bayestensor import plot
 from bayestensor.estimators.assessment import Assessment, as_fitted
-from bayestensor.estimators.description import has_components, is_array_model, modes_of
+from bayestensor.estimators.description import has_components, is_array_model, modes_of, noise_levels
 from bayestensor.plot.arrays import slice_name, slice_of
 from bayestensor.plot.checks import draw_coverage
 from bayestensor.plot.drawing import add_panels
+from bayestensor.plot.noise import MOST_PANELS, draw_coverage_by_size
 
 # The browser draws the text, so every script for which it has a font is legible.
 _STYLE = {
@@ -61,15 +62,22 @@ def of_findings(model: Any, X: Any) -> list[Picture]:
 
 
 def of_fit(model: Any, X: Any, y: Any, assessment: Assessment | None) -> list[Picture]:
+    pictures = []
+    if is_array_model(model) and (count := min(len(noise_levels(model)), MOST_PANELS)):
+        caption = "How the noise level varies. The error bars follow it."
+        pictures.append(_picture(caption, count, lambda axes: plot.noise_levels(model, axes)))
     if assessment is None:
-        return []
+        return pictures
     which = "held-out" if assessment.held_out else "fitted"
     caption = f"How often the intervals hold the {which} measurements; honest intervals follow the diagonal."
     drawings: list[Callable[..., Any]] = [partial(draw_coverage, assessment)]
     if X is not None:
         caption = f"Left: the data against the final model. Right: {caption[0].lower()}{caption[1:]}"
         drawings.insert(0, partial(plot.predictions, model, X, y))
-    return [_side_by_side(caption, drawings)]
+    if assessment.by_size:
+        caption += " The bars show the 90% intervals by the size of the signal."
+        drawings.append(partial(draw_coverage_by_size, assessment))
+    return [_side_by_side(caption, drawings), *pictures]
 
 
 def of_search(model: Any, X: Any) -> list[Picture]:

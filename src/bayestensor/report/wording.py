@@ -5,6 +5,7 @@ from typing import Any
 
 from bayestensor.estimators.assessment import Assessment
 from bayestensor.estimators.description import (
+    cell_lines,
     facts,
     figure,
     has_components,
@@ -29,6 +30,7 @@ def found(model: Any) -> list[str]:
     about = facts(model)
     chosen = "The data chose" if isinstance(model.ranks, str) else "You chose"
     noise = f"The rest is taken for noise, with a standard deviation of {_amount(model, model.noise_std_)}."
+    noise += _cells(about) if is_array_model(model) else ""
     if has_components(model):
         return [_size_of_array(about), f"{components.structure(model)} {noise}"]
     if is_array_model(model):
@@ -38,6 +40,20 @@ def found(model: Any) -> list[str]:
         f"{about['n_observations']:,} rows. It is built from a few patterns along each column, drawn below."
     )
     return [opening, f"{_structure(about)} {chosen} that size. {noise}", _values(about)]
+
+
+def _cells(about: dict[str, Any]) -> str:
+    lines, text = cell_lines(about), ""
+    if "noise levels" in lines:
+        text += f" That is an average: the level runs from {lines['noise levels']}."
+    if "outliers" in lines:
+        text += (
+            f" There {'are' if about['n_outliers'] > 1 else 'is'} {lines['outliers']}, far beyond that noise."
+        )
+    if "never observed" in lines:
+        parts = lines["never observed"].partition(";")[0]
+        text += f" Nothing was measured in {parts}, whose values follow from the rest."
+    return text
 
 
 def _values(about: dict[str, Any]) -> str:
@@ -72,6 +88,8 @@ def fit(model: Any, assessment: Assessment | None) -> list[str]:
 
 def trust(model: Any, assessment: Assessment | None) -> list[str]:
     sentences = [] if assessment is None else [_coverage(model, assessment)]
+    if assessment is not None and assessment.by_size:
+        sentences.append(f"They hold {assessment.coverage_by_size}.")
     if assessment is None or not assessment.held_out:
         sentences.append(
             f"The model has not been tested on unseen {_items(model)}, and a model always looks better on "
@@ -81,8 +99,9 @@ def trust(model: Any, assessment: Assessment | None) -> list[str]:
         sentences += components.cautions(model)
     elif is_array_model(model):
         sentences.append(
-            "The error bars take the noise to be of one size, and independent from cell to cell. Stripes or "
-            "patches in the residual show where it is not; there the true error is larger."
+            f"The error bars take the noise to be {'of one size, and ' * model.noise_.is_uniform}"
+            "independent from cell to cell. Stripes or patches in the residual show where it is not; there "
+            "the true error is larger."
         )
     else:
         ranges = [

@@ -168,7 +168,7 @@ def _described(fit: WhitenedFit, request: Request, is_noise: bool) -> Outcome:
         )
         sound = np.ones(shape, dtype=bool)
         sound[tuple(fit.whitening.cells.T)] = not len(fit.values)
-        leverages = np.square(fit.unshrunk.std({}) / fit.unshrunk.spread)
+        leverages = fit.kept_share * np.square(fit.unshrunk.std({}) / fit.unshrunk.spread)
         excess = learned(residuals, sound, signal, leverages).noise
         ratios = excess.relative(signal)
         has_tails = excess.degrees < _NEARLY_NORMAL

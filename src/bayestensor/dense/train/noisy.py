@@ -83,7 +83,7 @@ class WhitenedFit:
     def freedom(self) -> list[Array]:
         """For each axis, how many of each slice's degrees of freedom the fit has used."""
         by_mode = slice_leverages(*self.unshrunk.orthogonal_forms)
-        return [by_mode[mode] for mode in np.argsort(self.mean.order)]
+        return [self.kept_share * by_mode[mode] for mode in np.argsort(self.mean.order)]
 
     @property
     def counts(self) -> list[Array]:
@@ -103,8 +103,15 @@ class WhitenedFit:
             return self.posterior.without_shrinkage()
         return self.posterior.without_shrinkage([*map(np.divide, means, lengths), last])
 
+    @functools.cached_property
+    def kept_share(self) -> float:
+        """Of the noise that falls on the train's numbers: the priors shrink a faint frame, noise and all."""
+        *means, last = self.choice.candidates[0].fit.cores
+        kept = sum(core[..., 0].size * np.square(core).sum() for core in means) + last.size
+        return float(kept / sum(core.size for core in (*means, last)))
+
     def leverages(self, cells: Array) -> Array:
-        return np.square(self.unshrunk.cell_std(cells) / self.unshrunk.spread)
+        return self.kept_share * np.square(self.unshrunk.cell_std(cells) / self.unshrunk.spread)
 
     def looks_white(self) -> bool:
         has_lone_slice = any(left.min() < left.mean() / 8 for left in self.counts)
