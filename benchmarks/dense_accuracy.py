@@ -62,7 +62,7 @@ def tensor_train_amino() -> Rows:
     file = loadmat(data_path("amino/claus.mat"))
     X = file["X"] / file["X"].std()
     for order, ranks in [((0, 1, 2), (3, 3)), ((1, 2, 0), (6, 5)), ((1, 2, 0), (8, 5)), (None, "auto")]:
-        model = bt.BayesianTensorTrain(ranks, order=order).fit(X)
+        model = bt.BayesianTensorTrain(ranks, order=order, noise="uniform").fit(X)
         scores = non_negative_parafac_hals(model.reconstruct(), 3, n_iter_max=300, random_state=0).factors[0]
         yield {
             "Settings": "given" if order else "default",

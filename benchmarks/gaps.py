@@ -6,27 +6,19 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-import scipy.io
 from scipy.ndimage import gaussian_filter1d
 
 import bayestensor as bt
 from bayestensor.dense.train.shapes import degrees_of_freedom
 from bayestensor.foundations.typing import Array
-from benchmarks.harness import Rows, data_path, table, timed
+from benchmarks.harness import Rows, processor_time, table, timed
+from benchmarks.noise import real_array, rms
 
 Shape = tuple[int, ...]
 Gaps = Callable[[np.random.Generator], Array]
 
 SEEDS = range(5)
-REAL = {"sugar": "X", "hangzhou": "tensor"}
-
-
-def _rms(values: Array) -> float:
-    return float(np.sqrt(np.nanmean(np.square(values))))
-
-
-def _real(name: str) -> Array:
-    return scipy.io.loadmat(data_path(f"arrays/{name}.mat"))[REAL[name]].astype(float)
+REAL = ("sugar", "hangzhou")
 
 
 def _hide(array: Array, share: float, seed: int) -> Array:
@@ -62,7 +54,7 @@ def gaps_recovery() -> Rows:
             model = bt.BayesianTensorTrain().fit(array)
             mean, std = model.reconstruct(return_std=True)
             found += (model.order_, model.ranks_) == ((0, 1, 2, 3, 4), bt.datasets.PAPER_RANKS)
-            errors.append(_rms(mean - clean) / noise_std / np.sqrt(dof / model.n_observations_))
+            errors.append(rms(mean - clean) / noise_std / np.sqrt(dof / model.n_observations_))
             covered.append(np.mean((np.abs(mean - clean) < 1.645 * std)[np.isnan(array)]))
         yield {
             "Missing": name,
@@ -162,7 +154,7 @@ def gaps_coverage() -> Rows:
             with warnings.catch_warnings(action="ignore"):
                 mean, std = bt.BayesianTensorTrain().fit(array).reconstruct(return_std=True)
             covered.append(np.mean((np.abs(mean - clean) < 1.645 * std)[missing]))
-            errors.append(_rms((mean - clean)[missing]) / _rms(clean))
+            errors.append(rms((mean - clean)[missing]) / rms(clean))
         yield {
             "Case": name,
             "Median error": np.median(errors),
@@ -178,15 +170,15 @@ def gaps_real() -> Rows:
     Default settings, five masks. Coverage is that of `predict_interval` on the held-out cells.
     """
     for name in REAL:
-        full, results = _real(name), []
+        full, results = real_array(name), []
         for seed in SEEDS:
             array = _hide(full, 0.4, seed)
             hidden = np.argwhere(np.isnan(array) & ~np.isnan(full))
             truth = full[tuple(hidden.T)]
-            seconds, model = timed(partial(bt.BayesianTensorTrain().fit, array))
+            seconds, model = processor_time(partial(bt.BayesianTensorTrain().fit, array))
             lower, upper = model.predict_interval(hidden)
             results.append(
-                (_rms(model.predict(hidden) - truth), np.mean((lower < truth) & (truth < upper)), seconds)
+                (rms(model.predict(hidden) - truth), np.mean((lower <= truth) & (truth <= upper)), seconds)
             )
         errors, covered, times = np.transpose(results)
         yield {
@@ -194,7 +186,7 @@ def gaps_real() -> Rows:
             "Mean RMSE": errors.mean(),
             "Worst RMSE": errors.max(),
             "90% coverage": f"{covered.mean():.1%}",
-            "Median fit (s)": np.median(times),
+            "Median processor time (s)": np.median(times),
         }
 
 
@@ -202,13 +194,13 @@ def gaps_real() -> Rows:
 def gaps_speed() -> Rows:
     """Missing cells: given ranks, beside `teneva.als`.
 
-    teneva runs its default 50 sweeps from `teneva.rand`, once; ours is the best of two fits. The RMSE is on
-    the missing cells, against the clean values for the paper's array.
+    teneva runs its default 50 sweeps from `teneva.rand`, once; ours is the best of two fits, with the same
+    uniform noise. The RMSE is on the missing cells, against the clean values for the paper's array.
     """
     import teneva
 
     noisy, clean, _ = bt.datasets.paper_array(10, 0)
-    sugar, hangzhou = map(_real, REAL)
+    sugar, hangzhou = map(real_array, REAL)
     cases = [
         ("sugar, 40% missing", _hide(sugar, 0.4, 0), sugar, [(5, 5), (8, 7), (12, 7)]),
         ("hangzhou, 40% missing", _hide(hangzhou, 0.4, 0), hangzhou, [(5, 5), (8, 8), (10, 10)]),
@@ -217,7 +209,7 @@ def gaps_speed() -> Rows:
     for name, array, truth, all_ranks in cases:
         missing = np.isnan(array)
         for ranks in all_ranks:
-            ours, model = timed(partial(bt.BayesianTensorTrain(ranks).fit, array), repeats=2)
+            ours, model = timed(partial(bt.BayesianTensorTrain(ranks, noise="uniform").fit, array), repeats=2)
             start = teneva.rand(array.shape, [1, *ranks, 1], seed=0)
             theirs, cores = timed(partial(teneva.als, np.argwhere(~missing), array[~missing], start))
             yield {
@@ -226,8 +218,8 @@ def gaps_speed() -> Rows:
                 "Ours (s)": ours,
                 "teneva (s)": theirs,
                 "Speed-up": theirs / ours,
-                "Our RMSE": _rms((model.reconstruct() - truth)[missing]),
-                "teneva's RMSE": _rms((teneva.full(cores) - truth)[missing]),
+                "Our RMSE": rms((model.reconstruct() - truth)[missing]),
+                "teneva's RMSE": rms((teneva.full(cores) - truth)[missing]),
             }
 
 
@@ -258,18 +250,18 @@ def new_slices() -> Rows:
     Default settings. The errors are on the hidden cells, and the baseline is the mean of the fitted samples.
     Gaussian peaks are planted in one sample, and compared with the worst of the others; the data reach 409.
     """
-    sugar = _real("sugar")
+    sugar = real_array("sugar")
     peak = np.outer(np.exp(-((np.arange(53) - 30) ** 2) / 8), np.exp(-((np.arange(7) - 3) ** 2) / 2))
     for seed in SEEDS:
         new, known = np.split(sugar[np.random.default_rng(seed).permutation(len(sugar))], [len(sugar) // 5])
         model, shown = bt.BayesianTensorTrain().fit(known), _hide(new, 0.4, seed)
         hidden = np.isnan(shown) & ~np.isnan(new)
         mean, std = model.transform(shown, return_std=True, include_noise=True)
-        baseline = _rms((np.ma.masked_invalid(known).mean(axis=0).filled(0) - new)[hidden])
+        baseline = rms((np.ma.masked_invalid(known).mean(axis=0).filled(0) - new)[hidden])
         yield {
             "Split": seed,
-            "RMSE": _rms((mean - new)[hidden]),
-            "Over the baseline's": _rms((mean - new)[hidden]) / baseline,
+            "RMSE": rms((mean - new)[hidden]),
+            "Over the baseline's": rms((mean - new)[hidden]) / baseline,
             "90% coverage": f"{np.mean((np.abs(mean - new) < 1.645 * std)[hidden]):.1%}",
             "Largest misfit": model.misfit(shown[1:]).max(),
             **{f"With a peak of {top}": model.misfit(shown[0] + top * peak)[0] for top in (20, 40)},

@@ -39,6 +39,12 @@ def timed(call: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
     return best, result
 
 
+def processor_time(call: Callable[[], Any]) -> tuple[float, Any]:
+    """The seconds of all threads together, and the result."""
+    start, result = time.process_time(), call()
+    return time.process_time() - start, result
+
+
 def with_peak_memory(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
     """Run a module-level function in a new process; return its peak resident gigabytes and its result."""
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:

@@ -10,7 +10,7 @@ import scipy.io
 import bayestensor as bt
 from bayestensor.estimators.assessment import coverage_by_size
 from bayestensor.foundations.typing import Array
-from benchmarks.harness import Rows, data_path, table, timed
+from benchmarks.harness import Rows, data_path, processor_time, table, timed
 
 _FILES = {
     "amino": ("amino/claus.mat", "X"),
@@ -66,7 +66,7 @@ def noise_real() -> Rows:
             results = []
             for seed in range(8 if name == "il2" else 2):
                 array, cells, truth = _held_out(full, full.shape, seed)
-                seconds, model = timed(partial(_fit, array, noise=noise))
+                seconds, model = processor_time(partial(_fit, array, noise=noise))
                 results.append(
                     [rms(model.predict(cells) - truth), seconds, *coverage_by_signal(model, cells, truth)]
                 )
@@ -77,7 +77,7 @@ def noise_real() -> Rows:
                 "RMSE": error,
                 "Coverage by fifth (%)": ", ".join(f"{100 * share:.0f}" for share in fifths),
                 "Highest 5%": f"{top:.0%}",
-                "Fit (s)": seconds,
+                "Processor time (s)": seconds,
             }
 
 

@@ -65,11 +65,15 @@ def draw_landscapes(data, model):
 def main():
     data = bt.datasets.load_amino()
     data = data / data.std()
-    default = bt.BayesianTensorTrain(random_state=0).fit(data)
-    papers = bt.BayesianTensorTrain((6, 5), order=("emission", "excitation", "sample"), random_state=0)
+    default = bt.BayesianTensorTrain(noise="uniform", random_state=0).fit(data)
+    papers = bt.BayesianTensorTrain(
+        (6, 5), order=("emission", "excitation", "sample"), noise="uniform", random_state=0
+    )
 
     rows = [
-        table_row("given order", bt.BayesianTensorTrain(order=order, random_state=0).fit(data))
+        table_row(
+            "given order", bt.BayesianTensorTrain(order=order, noise="uniform", random_state=0).fit(data)
+        )
         for order in permutations(range(3))
     ]
     rows += [table_row("the paper's best", papers.fit(data)), table_row("all automatic", default)]
