@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import linalg, special
@@ -14,7 +14,7 @@ from bayestensor.entry.field.space import Space
 from bayestensor.foundations.threads import in_threads
 from bayestensor.foundations.typing import Array
 
-CONDITIONALS = 2048
+_CONDITIONALS = 2048
 # Beyond this many continuous dimensions, ranges lie along the axes: a rotation has too many angles.
 _MOST_ROTATED = 4
 # Standard deviations of the prior: a log variance; the logit of a smoothness; a log range, as all of a
@@ -124,80 +124,128 @@ class Family:
         return (vectors * np.exp(values[..., None, :])) @ vectors.mT * np.exp(shapes[..., None, :size])
 
 
-class _Score(NamedTuple):
-    log_likelihood: float
-    value: float
-    """With the prior."""
-    gradient: Array
-    information: Array
-
-
-def learned(family: Family, parameters: Array, residuals: Residuals, n_conditionals: int) -> Array:
-    """The parameters of highest posterior density."""
-    n_cells = len(residuals.mean)
-    # Early cells lie far apart and speak of the long ranges, so half the sample is those.
-    early = min(n_cells, n_conditionals // 2)
-    rows = np.union1d(np.arange(early), np.linspace(early - 1, n_cells - 1, early + 1).astype(int))
-    floor = np.log(_LEAST_NUGGET * family.typical_weight)
-    for _ in range(_MOST_STEPS // _STEPS_PER_SEARCH):
-        around = Neighbourhood(family.covariance(parameters), residuals.points)
-        neighbours = around.nearest(around.scaled[:, rows].copy(), FOR_FITTING, rows)
-        # Only these cells are read, which keeps the steps' cost from growing with the table.
-        used, renumbered = np.unique(np.column_stack([neighbours, rows]), return_inverse=True)
-        sample = Residuals._make([*(part[used] for part in residuals[:5]), *residuals[5:]])
-        local = np.where(neighbours < 0, -1, renumbered[:, :-1]).astype(np.int32)
-        arguments = (family, sample, renumbered[:, -1].copy(), local, len(rows) / n_cells)
-        first = current = _scored(parameters, *arguments)
-        for _ in range(_STEPS_PER_SEARCH):
-            step = _trusted_step(current)
-            if step @ current.gradient < _TOLERANCE * len(rows):
-                break
-            for _ in range(_HALVINGS):
-                trial = parameters + step
-                trial[-1] = max(trial[-1], floor)
-                if (rival := _scored(trial, *arguments)).value > current.value:
-                    parameters, current = trial, rival
-                    break
-                step /= 2
-        if current.value - first.value < 2 * _STEPS_PER_SEARCH * _TOLERANCE * len(rows):
-            break
+def learned(family: Family, parameters: Array, residuals: Residuals, is_final: bool = False) -> Array:
+    """The parameters of highest posterior density. A final call only polishes them, on a larger sample."""
+    if parameters is family.start and len(residuals.mean) > _CONDITIONALS:
+        parameters = _climbed(family, parameters, residuals, _CONDITIONALS // 4, _MOST_STEPS)[0]
+    size, most_steps = (4 * _CONDITIONALS, 2) if is_final else (_CONDITIONALS, _MOST_STEPS)
+    parameters, sample = _climbed(family, parameters, residuals, size, most_steps)
     # A kernel too short to join any two cells is noise by another name, so the data must show more.
+    current = sample.log_likelihood(parameters)
     for kernel in (2, 1):
         trial = family.as_noise(parameters, kernel)
-        if (rival := _scored(trial, *arguments)).log_likelihood > current.log_likelihood - _KERNEL_EVIDENCE:
+        if (rival := sample.log_likelihood(trial)) > current - _KERNEL_EVIDENCE:
             parameters, current = trial, rival
     return parameters
 
 
-def _trusted_step(score: _Score) -> Array:
+@dataclass(frozen=True)
+class Sample:
+    """Some of the conditionals, with their neighbours fixed."""
+
+    family: Family
+    cells: Residuals
+    """Only those that they read, which keeps a step's cost from growing with the table."""
+    rows: Array
+    neighbours: Array
+    share: float
+    """Of all conditionals."""
+
+    @classmethod
+    def of(cls, family: Family, parameters: Array, residuals: Residuals, size: int) -> Self:
+        n_cells = len(residuals.mean)
+        # Early cells lie far apart and speak of the long ranges, so half the sample is those.
+        early = min(n_cells, size // 2)
+        rows = np.union1d(np.arange(early), np.linspace(early - 1, n_cells - 1, early + 1)[1:].astype(int))
+        around = Neighbourhood(family.covariance(parameters), residuals.points)
+        neighbours = around.nearest(around.scaled[:, rows].copy(), FOR_FITTING, rows)
+        read = np.column_stack([neighbours.clip(0), rows])
+        is_read = np.bincount(read.ravel(), minlength=n_cells) > 0
+        renumbered = (np.cumsum(is_read) - 1)[read]
+        cells = Residuals._make([*(part[is_read] for part in residuals[:5]), *residuals[5:]])
+        local = np.where(neighbours < 0, -1, renumbered[:, :-1]).astype(np.int32)
+        return cls(family, cells, renumbered[:, -1].copy(), local, len(rows) / n_cells)
+
+    def log_likelihood(self, parameters: Array) -> float:
+        """Expected over the tensor's posterior, and up to a constant."""
+        covariance, scaled, noise = self._arguments(parameters)
+        mean, spread = self.cells.mean, self.cells.variance
+
+        def of(part: slice) -> float:
+            rows, near = self.rows[part], self.neighbours[part]
+            weights, variance = loops.condition(
+                scaled, noise, scaled.take(rows, axis=1), near, *covariance.kernels
+            )
+            squares = (
+                (mean[rows] - np.vecdot(weights, mean[near])) ** 2
+                + spread[rows]
+                + np.vecdot(weights**2, spread[near])
+            )
+            variance += noise[rows]
+            return float((squares / variance + np.log(variance)).sum())
+
+        within = self.cells.scatter / covariance.nugget + self.cells.freedom * parameters[-1]
+        return -0.5 * (sum(in_threads(of, self._halves)) + self.share * within)
+
+    def log_posterior(self, parameters: Array) -> float:
+        offset = parameters - self.family.start
+        return self.log_likelihood(parameters) - 0.5 * float(offset @ self.family.prior_precision @ offset)
+
+    def derivatives(self, parameters: Array) -> tuple[Array, Array]:
+        """The gradient of the log posterior, and its expected curvature."""
+        family, cells = self.family, self.cells
+        covariance, scaled, noise = self._arguments(parameters)
+
+        def of(part: slice) -> tuple[Array, Array]:
+            data = (*covariance.kernels, family.products, cells.mean, cells.variance, cells.excess)
+            _, gradients, information = loops.score(
+                scaled, noise, self.rows[part], self.neighbours[part], *data
+            )
+            return gradients.sum(axis=0), information
+
+        gradient, information = map(np.add, *in_threads(of, self._halves))
+        gradient[-1] += 0.5 * self.share * (cells.scatter / covariance.nugget - cells.freedom)
+        information[-1, -1] += 0.5 * self.share * cells.freedom
+        jacobian, precision = family.jacobian(parameters), family.prior_precision
+        return (
+            gradient @ jacobian - precision @ (parameters - family.start),
+            jacobian.T @ information @ jacobian + precision,
+        )
+
+    @property
+    def _halves(self) -> list[slice]:
+        middle = -(-len(self.rows) // 2)
+        return [slice(middle), slice(middle, None)]
+
+    def _arguments(self, parameters: Array) -> tuple[Covariance, Array, Array]:
+        covariance, cells = self.family.covariance(parameters), self.cells
+        return covariance, covariance.scaled(cells.points), covariance.nugget / cells.weight + cells.excess
+
+
+def _climbed(
+    family: Family, parameters: Array, residuals: Residuals, size: int, most_steps: int
+) -> tuple[Array, Sample]:
+    floor = np.log(_LEAST_NUGGET * family.typical_weight)
+    for done in range(most_steps):
+        if done % _STEPS_PER_SEARCH == 0:
+            sample = Sample.of(family, parameters, residuals, size)
+            value = sample.log_posterior(parameters)
+        before, step = value, _trusted_step(*sample.derivatives(parameters))
+        for _ in range(_HALVINGS):
+            trial = parameters + step
+            trial[-1] = max(trial[-1], floor)
+            if (rival := sample.log_posterior(trial)) > value:
+                parameters, value = trial, rival
+                break
+            step /= 2
+        if value - before < _TOLERANCE * len(sample.rows):
+            break
+    return parameters, sample
+
+
+def _trusted_step(gradient: Array, information: Array) -> Array:
     """Levenberg's: the scoring step, with as much of a ridge as keeps it within the trusted length."""
-    values, vectors = np.linalg.eigh(score.information)
+    values, vectors = np.linalg.eigh(information)
     ridges = np.append(0, np.geomspace(1e-2, 1e8, 41))
-    steps = (score.gradient @ vectors / (values + ridges[:, None])) @ vectors.T
+    steps = (gradient @ vectors / (values + ridges[:, None])) @ vectors.T
     return steps[np.argmax(np.abs(steps).max(axis=1) <= _TRUST)]
-
-
-def _scored(
-    parameters: Array, family: Family, sample: Residuals, rows: Array, neighbours: Array, share: float
-) -> _Score:
-    covariance = family.covariance(parameters)
-    scaled, noise = covariance.scaled(sample.points), covariance.nugget / sample.weight + sample.excess
-
-    def half(part: slice) -> tuple[Array, Array, Array]:
-        data = (*covariance.kernels, family.products, sample.mean, sample.variance, sample.excess)
-        densities, gradients, information = loops.score(scaled, noise, rows[part], neighbours[part], *data)
-        return densities.sum(), gradients.sum(axis=0), information
-
-    middle = -(-len(rows) // 2)
-    value, gradient, information = map(np.add, *in_threads(half, [slice(middle), slice(middle, None)]))
-    scatter, freedom = share * sample.scatter / covariance.nugget, share * sample.freedom
-    value -= 0.5 * (scatter + freedom * parameters[-1])
-    gradient[-1] += 0.5 * (scatter - freedom)
-    information[-1, -1] += 0.5 * freedom
-    jacobian, pull = family.jacobian(parameters), family.prior_precision @ (parameters - family.start)
-    return _Score(
-        float(value),
-        float(value - 0.5 * pull @ (parameters - family.start)),
-        gradient @ jacobian - pull,
-        jacobian.T @ information @ jacobian + family.prior_precision,
-    )

@@ -31,8 +31,8 @@ class Precision:
     family: Family
     parameters: Array
 
-    def learned(self, residuals: Residuals, n_conditionals: int = learning.CONDITIONALS) -> Self:
-        parameters = learning.learned(self.family, self.parameters, residuals, n_conditionals)
+    def learned(self, residuals: Residuals, is_final: bool = False) -> Self:
+        parameters = learning.learned(self.family, self.parameters, residuals, is_final)
         return replace(self, parameters=parameters)
 
     def on(self, table: Table, profile: Profile | None) -> Self:

@@ -66,7 +66,7 @@ class Choice:
         if needs_field:
             return joint
         if isinstance(first.fit.noise, Field):
-            if self._is_better(joint, self._white(joint.fit), margin=2 * WORTHWHILE):
+            if self._is_better(joint, self._white(joint.fit), margin=WORTHWHILE):
                 return joint
             first = self.under_white_noise(first.fit.form)
         return joint if self._is_better(joint, first.fit) else first

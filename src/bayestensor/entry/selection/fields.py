@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from bayestensor.entry.field.field import Field
-from bayestensor.entry.field.learning import CONDITIONALS
 from bayestensor.entry.field.precision import Precision
 from bayestensor.entry.selection.choice import Chosen
 
@@ -15,4 +14,4 @@ def predicting_field(chosen: Chosen, start: Precision | None, is_final: bool = F
         return None
     field = replace(fit.noise.inverse, parameters=start.parameters)
     residuals = field.readings.residuals(fit.entries, fit.moments(), share)
-    return field.learned(residuals, 4 * CONDITIONALS if is_final else CONDITIONALS)
+    return field.learned(residuals, is_final)

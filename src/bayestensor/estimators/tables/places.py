@@ -17,7 +17,7 @@ from bayestensor.foundations.kernels import Matern
 from bayestensor.foundations.sphere import Globe
 from bayestensor.foundations.typing import Array
 
-_FIRST_LENGTHSCALE, _FIRST_NUGGET, _SMOOTHNESS = 0.5, 0.1, 1.5
+_FIRST_LENGTHSCALE, _FIRST_NUGGET, _SMOOTHNESS = 0.5, 0.1, 0.5
 # The words that name each, and the values that it can have.
 _GEOGRAPHIC = (
     ({"lon", "long", "lng", "longitude"}, (-180, 360)),
