@@ -43,11 +43,13 @@ def test_demo_recovers_the_truth(run):
     found = run("demo")
     assert found["components"]["ranks"] == found["components"]["truth"]["ranks"]
     assert found["components"]["correlation"] > 0.99
+    assert found["map"]["place"] == ["lon", "lat"]
+    assert found["map"]["rmse"] < found["map"]["truth"]["noise_std"]
     for case in (found["array"], found["table"]):
         assert case["ranks"] == case["truth"]["ranks"]
         assert case["noise_std"] == pytest.approx(case["truth"]["noise_std"], rel=0.1)
         assert case["rmse"] < case["noise_std"] / 3
-    assert Path("bayestensor-demo.html").read_text(encoding="utf-8").count("<article>") == 3
+    assert Path("bayestensor-demo.html").read_text(encoding="utf-8").count("<article>") == 4
 
 
 def test_summaries_are_short_and_do_not_steer_the_terminal(run, air, capsys):
@@ -55,7 +57,7 @@ def test_summaries_are_short_and_do_not_steer_the_terminal(run, air, capsys):
     assert main(["fit", "air.csv", "--target", "pm25", "--ranks", "1", "-o", "air.bt"]) == 0
     summary = capsys.readouterr().out
     assert "\\x1b[2Jheat" in summary
-    assert len(summary.splitlines()) <= 14 + len(air.columns)
+    assert len(summary.splitlines()) <= 15 + len(air.columns)
     assert main(["predict", "air.bt", "air.csv"]) == 0
     assert len(capsys.readouterr().out.splitlines()) == 1 + len(air)
 

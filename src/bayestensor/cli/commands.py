@@ -38,7 +38,7 @@ def bayestensor() -> None:
 @click.option("-o", "--output", "--report", type=OUTPUT, help="The report. [default: bayestensor-demo.html]")
 @options.as_json
 def demo(**flags: Any) -> None:
-    """Fit three kinds of model to made-up data, beside the truth.
+    """Fit models to four kinds of made-up data, beside the truth.
 
     \b
     Example:
@@ -123,6 +123,17 @@ def decompose(**flags: Any) -> None:
 )
 @options.results
 @click.option(
+    "--holdout-by",
+    metavar="COLUMN",
+    help="Test on whole groups of any column, such as stations, or on the end of a column of dates. "
+    "Their share is --holdout, by default 0.2.",
+)
+@click.option(
+    "--field/--no-field",
+    default=None,
+    help="A local field for what neighbouring readings share. [default: where it predicts better]",
+)
+@click.option(
     "--form",
     type=click.Choice(["tucker", "cp", "train"]),
     help="cp and train suit many columns. [default: tucker]",
@@ -134,7 +145,7 @@ def decompose(**flags: Any) -> None:
     metavar="[COLUMN=]KERNEL",
     help="categorical, or a sum of matern[:NU[:LENGTHSCALE]], periodic:PERIOD[:LENGTHSCALE], "
     "trend[:LENGTHSCALE] and cycle:PERIOD[:LENGTHSCALE[:HARMONICS]], as in date=matern+trend+cycle:7d; "
-    "repeat for several. [default: learned]",
+    "repeat for several. lon,lat=matern joins columns into a place. [default: learned]",
 )
 @click.option(
     "--likelihood",

@@ -1,4 +1,4 @@
-"""`bayestensor demo`: each paper's synthetic case and a mixture of spectra, and what is recovered of them."""
+"""`bayestensor demo`: the papers' synthetic cases, a map and a mixture of spectra, beside the truth."""
 
 import os
 import tempfile
@@ -11,7 +11,7 @@ from scipy.special import ndtri
 
 from bayestensor.cli.outputs import PAGES, check_output
 from bayestensor.cli.printing import Outcome
-from bayestensor.datasets import PAPER_RANKS, fluorescence, paper_array, paper_surface
+from bayestensor.datasets import PAPER_RANKS, fluorescence, paper_array, paper_surface, station_table
 from bayestensor.estimators.arrays.cp.estimator import BayesianCP
 from bayestensor.estimators.arrays.tensor_train import BayesianTensorTrain
 from bayestensor.estimators.description import facts, figure
@@ -20,6 +20,7 @@ from bayestensor.foundations.typing import Array
 from bayestensor.report import Study, write_report
 
 _SURFACE_NOISE = 0.02
+_STATION_NOISE = 0.5
 _N_SUBSTANCES = 4
 
 
@@ -28,7 +29,7 @@ def run(output: Path | None = None) -> Outcome:
         output = Path("." if os.access(".", os.W_OK) else tempfile.mkdtemp(), "bayestensor-demo.html")
     check_output(output, [], PAGES)
     outcome = Outcome(written={"report": str(output)})
-    studies = _table_study(outcome), _array_study(outcome), _components_study(outcome)
+    studies = _table_study(outcome), _map_study(outcome), _array_study(outcome), _components_study(outcome)
     write_report(output, "bayestensor on made-up data", *studies)
     return outcome
 
@@ -73,6 +74,24 @@ def _table_study(outcome: Outcome) -> Study:
     truth = {"ranks": [1, 1], "noise_std": _SURFACE_NOISE}
     heading = f"A surface measured with noise at {len(X)} scattered points"
     return Study(model, X, y, heading, _record(outcome, "table", heading, model, truth, scores))
+
+
+def _map_study(outcome: Outcome) -> Study:
+    modes = ["lon", "lat", "date"]
+    rows = station_table(noise_std=_STATION_NOISE, random_state=0)
+    model = FunctionalTucker(random_state=0).fit(rows[modes], rows["temperature"])
+    elsewhere = station_table(200, random_state=1)
+    scores = _scores(model, elsewhere[modes], elsewhere["clean"].to_numpy())
+    heading = f"A month of temperatures at {rows['station'].nunique()} stations"
+    outcome.facts["map"] = facts(model) | scores | {"truth": {"noise_std": _STATION_NOISE}}
+    outcome.blocks[f"{heading}: FunctionalTucker"] = lines = {
+        "place": ", ".join(outcome.facts["map"]["place"] or ["none"]),
+        "noise std": f"{figure(model.noise_std_)} (truth: {figure(_STATION_NOISE)})",
+        "error left": f"{figure(scores['rmse'])} on the map between the stations",
+        "coverage": f"the 90% intervals hold {scores['coverage']:.0%} of the true values there",
+    }
+    remark = f"The truth is known here. The model's error to it is {lines['error left']}."
+    return Study(model, rows[modes], rows["temperature"], heading, [remark])
 
 
 def _scores(model: Any, queries: Any, clean: Array) -> dict[str, float]:

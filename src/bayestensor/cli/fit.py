@@ -14,6 +14,7 @@ import pandas as pd
 from sklearn.base import clone
 
 import bayestensor
+from bayestensor.cli import holdout as splits
 from bayestensor.cli.fitting import (
     MOST_TESTED,
     check_holdout,
@@ -21,11 +22,13 @@ from bayestensor.cli.fitting import (
     fit_with_remarks,
     hand_over,
 )
+from bayestensor.cli.options import names as split_names
 from bayestensor.cli.outputs import check_fit_outputs, source_notes
 from bayestensor.cli.printing import Outcome
 from bayestensor.cli.queries import exact_values, matching
 from bayestensor.estimators.assessment import SAMPLE_SIZE, Assessment, assess, measurements
 from bayestensor.estimators.description import by_target
+from bayestensor.files.formats import folded
 from bayestensor.files.tables.partitions import parts_to_stream, stream_table
 from bayestensor.files.tables.read import Table, read_table, table_files
 from bayestensor.files.tables.reading import Reading, TableOptions
@@ -48,6 +51,7 @@ def run(
     output: Path | None = None,
     report: Path | None = None,
     holdout: float | None = None,
+    holdout_by: str | None = None,
     form: str = "tucker",
     weights: str | None = None,
     scheduler: str | None = None,
@@ -64,10 +68,11 @@ def run(
     with cluster(scheduler):
         parts = parts_to_stream(files, always=bool(scheduler)) if find_spec("dask") else []
         if parts:
-            table, rows = stream_table(parts, target, modes, options, weights)
+            table, rows = stream_table(parts, target, modes, options, weights, holdout_by)
         else:
-            table = read_table(files, target, modes, options, weights)
-            rows = Rows.of(table.frame, *table.reading.roles)
+            table = read_table(files, target, modes, options, weights, holdout_by)
+            targets, coordinates = table.reading.roles
+            rows = Rows.of(table.frame, targets, coordinates, table.unfitted)
             if scheduler:
                 warnings.warn(
                     "Only Parquet is fitted on a cluster; this table was fitted here.", stacklevel=1
@@ -76,22 +81,27 @@ def run(
         in_utc = {name: rows.frame[name].dt.tz_localize("UTC") for name in zoned}
         censoring = _censoring(table.reading)
         uncensored = {name: 0 for name in censoring if name not in rows.frame.columns}
-        rows = replace(rows, frame=rows.frame.assign(**in_utc, **uncensored))
+        rows = replace(
+            rows, frame=rows.frame.assign(**in_utc, **uncensored), gaps=rows.gaps.drop(table.unfitted)
+        )
         model = getattr(bayestensor, _FORMS[form])(**_named(parameters, chosen, table.reading))
         names, flags = (table.reading.roles[0], table.weight), {"censored": censoring or None}
-        if holdout:
+        if holdout and not table.group:
             check_holdout(rows.n_complete, holdout)
-        remarks, sample = (
-            fit_with_remarks(model, rows.frame, *names, **flags),
-            _sample(rows, 1, SAMPLE_SIZE, 0),
-        )
-        trial, tested = model, sample
-        if holdout:
-            trial, tested = clone(model), _sample(rows, holdout, MOST_TESTED, model.random_state)
-            fit_with_remarks(trial, rows.drawn(holdout, 1, model.random_state), *names, **flags)
-        tests = _assessments(model, trial, tested, table.reading)
+        remarks = fit_with_remarks(model, rows.frame.drop(columns=table.unfitted), *names, **flags)
+        sample = splits.sample_of(rows, 1, SAMPLE_SIZE, 0)
+        trial, split = model, splits.Split(rows.frame, sample, {})
+        if table.group:
+            split = splits.by_groups(rows, table.group, model, holdout or splits.GROUPS_SHARE)
+        elif holdout:
+            split = splits.at_random(rows, holdout, model.random_state)
+        if holdout or table.group:
+            trial = clone(model)
+            fit_with_remarks(trial, split.kept.drop(columns=table.unfitted), *names, **flags)
+        tests = _assessments(model, trial, split.tested, table.reading)
         notes = {
             **source_notes(files, table_files(files)),
+            **split.notes,
             "reading": table.reading.to_notes(),
             "columns": column_facts(rows.frame, table.reading),
             "n_skipped": rows.n_rows - rows.n_complete,
@@ -106,12 +116,6 @@ def _censoring(reading: Reading) -> list[str]:
     """If any target is censored, a column for each."""
     names = [own.censoring or f"({own.name} is not censored)" for own in reading.targets]
     return names if any(own.censoring for own in reading.targets) else []
-
-
-def _sample(rows: Rows, share: float, limit: int, seed: int) -> pd.DataFrame:
-    """About `limit` rows at most, from the first `share` of the draw."""
-    frame = rows.drawn(0, min(share, limit / rows.n_complete), seed)
-    return frame if isinstance(frame, pd.DataFrame) else frame.compute()
 
 
 def _assessments(model: Any, trial: Any, rows: pd.DataFrame, reading: Reading) -> dict[str, Assessment]:
@@ -191,6 +195,12 @@ def _named(parameters: dict[str, Any], kernels: dict[str, Kernel], reading: Read
     def name(given: str, role: str = "modes") -> str:
         return matching(given, [column.name for column in getattr(reading, role)], role)
 
+    def key(given: str) -> Any:
+        """A list of columns is a place, unless the commas are part of one name."""
+        parts = split_names((given,))
+        is_one = len(parts) < 2 or folded(given) in map(folded, reading.roles[1])
+        return name(given) if is_one else tuple(map(name, parts))
+
     named = dict(parameters)
     if "noise_by" in named:
         word = named["noise_by"] if named["noise_by"] not in reading.roles[1] else ""
@@ -205,6 +215,8 @@ def _named(parameters: dict[str, Any], kernels: dict[str, Kernel], reading: Read
     if isinstance(named.get("order"), tuple):
         named["order"] = list(map(name, named["order"]))
     if kernels:
-        shared = {mode.name: kernels[""] for mode in reading.modes if "" in kernels and mode.kind != "label"}
-        named["kernels"] = shared | {name(column): kernel for column, kernel in kernels.items() if column}
+        own = {key(column): kernel for column, kernel in kernels.items() if column}
+        joined = [column for place in own if isinstance(place, tuple) for column in place]
+        others = [mode.name for mode in reading.modes if mode.kind != "label" and mode.name not in joined]
+        named["kernels"] = (dict.fromkeys(others, kernels[""]) if "" in kernels else {}) | own
     return named

@@ -5,7 +5,15 @@ from typing import Any
 
 from bayestensor.cli.printing import Outcome
 from bayestensor.estimators.assessment import noted_assessment
-from bayestensor.estimators.description import by_target, facts, figure, is_array_model, quantity_of, summary
+from bayestensor.estimators.description import (
+    by_target,
+    facts,
+    figure,
+    held_out_groups,
+    is_array_model,
+    quantity_of,
+    summary,
+)
 from bayestensor.estimators.loading import load
 from bayestensor.files.tables.summary import in_words
 
@@ -16,7 +24,13 @@ def run(model_file: Path) -> Outcome:
 
 def describe(model: Any) -> Outcome:
     found, lines, notes = facts(model), summary(model), model.notes
-    found |= {key: notes[key] for key in ("source", "variable", "n_skipped", "columns") if key in notes}
+    found |= {
+        key: notes[key]
+        for key in ("source", "variable", "n_skipped", "columns", "holdout_by")
+        if key in notes
+    }
+    if groups := held_out_groups(model):
+        lines["tested on"] = groups
     models = by_target(model)
     for own in models:
         if (test := noted_assessment(own)) is None or not test.held_out:

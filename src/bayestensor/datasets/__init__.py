@@ -2,6 +2,7 @@
 
 from bayestensor.datasets.real import load_amino, load_beijing
 from bayestensor.datasets.spectra import fluorescence
+from bayestensor.datasets.stations import station_table
 from bayestensor.datasets.synthetic import (
     PAPER_RANKS,
     PAPER_SHAPE,
@@ -24,6 +25,7 @@ __all__ = [
     "paper_array",
     "paper_surface",
     "random_train",
+    "station_table",
     "surface_first_factor",
     "surface_second_factor",
     "tucker_table",

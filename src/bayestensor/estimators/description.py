@@ -141,6 +141,10 @@ def facts(model: Any) -> dict[str, Any]:
         "noise_by": model.noise_by_,
         "n_incomplete": model.n_incomplete_,
         "n_censored": model.n_censored_,
+        "place": model.place_ and [mode.name for mode in modes if mode.key in model.place_],
+        "n_places": model.place_ and len(model.places_),
+        "field": model.field_ is not None,
+        "held_out_rmse": model.held_out_rmse_,
     }
     return found | {"target": quantity_of(model)[0], "kernels": kernels, "n_outliers": model.n_outliers_}
 
@@ -160,6 +164,8 @@ def summary(model: Any) -> dict[str, str]:
             found["n_incomplete"]
         )
         lines["data"] += f"; {found['n_censored']:,} readings censored" * bool(found["n_censored"])
+        if found["place"]:
+            lines["place"] = f"{listed(found['place'])}, as one mode: {found['n_places']:,} places"
         lines["likelihood"] = _for_each_target(model, lambda own: own.likelihood_)
     if "order" in found:
         lines["order"] = " – ".join([*names, "target"][axis] for axis in found["order"])
@@ -169,14 +175,19 @@ def summary(model: Any) -> dict[str, str]:
     else:
         lines["ranks"] = ", ".join(map(str, ranks))
     if "kernels" in found:
-        lines["kernels"] = ", ".join(f"{name}: {kernel}" for name, kernel in found["kernels"].items())
+        kernels = {mode_name(found, name): kernel for name, kernel in found["kernels"].items()}
+        lines["kernels"] = ", ".join(f"{name}: {kernel}" for name, kernel in kernels.items())
+        lines["field"] = "yes, for what neighbouring readings share" if found["field"] else "none"
     lines["noise std"] = _for_each_target(
         model, lambda own: f"{figure(float(own.noise_std_))} {quantity_of(own)[1]}".strip()
     )
     if found.get("noise_by") is not None:
-        lines["noise std"] += f", varying with {found['noise_by']}"
+        along = "the place" if found["noise_by"] == model.place_ else found["noise_by"]
+        lines["noise std"] += f", varying with {along}"
     if is_array_model(model):
         lines |= cell_lines(found)
+    if found.get("place") and all(own.held_out_rmse_ for own in by_target(model)):
+        lines["held-out RMSE"] = _for_each_target(model, _errors_by_place)
     lines["parameters"] = f"{found['n_parameters']:,}"
     if is_array_model(model) and count >= 2 * found["n_parameters"]:
         lines["parameters"] += f" (one for every {count // found['n_parameters']:,} cells)"
@@ -246,6 +257,21 @@ def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count > 1)}"
 
 
+def mode_name(found: dict[str, Any], column: str) -> str:
+    """From a model's `facts`: the column's name, or that of the place of which it is a part."""
+    return f"({', '.join(found['place'])})" if column in (found.get("place") or ()) else column
+
+
+def held_out_groups(model: Any) -> str:
+    """What `--holdout-by` held out, in words; empty without it."""
+    if not (noted := model.notes.get("holdout_by")):
+        return ""
+    count, name = f"{noted['n_held_out']:,} of the {noted['n_groups']:,}", listed(noted["columns"])
+    if noted["kind"] == "end":
+        return f"all rows from {noted['start']} on, the last {count} values of {name}"
+    return f"all rows of {count} " + ("places" if noted["kind"] == "places" else f"values of {name}")
+
+
 def summary_html(model: Any) -> str:
     left = 'style="text-align: left"'
     rows = (
@@ -289,6 +315,11 @@ def _kernel_of(model: Any, column: Any) -> Any:
 def _for_each_target(model: Any, words: Callable[[Any], str]) -> str:
     models = by_target(model)
     return ", ".join(f"{quantity_of(own)[0]}: " * (len(models) > 1) + words(own) for own in models)
+
+
+def _errors_by_place(model: Any) -> str:
+    errors, kinds = model.held_out_rmse_, {"rows": "at known places", "places": "at new places"}
+    return " and ".join(f"{figure(errors[kind])} {where}" for kind, where in kinds.items() if kind in errors)
 
 
 def _kernel_name(kernel: Any) -> str:

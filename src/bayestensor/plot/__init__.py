@@ -8,7 +8,7 @@
 | What are the components, and how much of each is there? | `loadings`, `scores` |
 | Does a sample distort the components? | `influence` |
 | Where was the noise high? | `noise_levels`, `noise_map` |
-| How does the target vary along a column? | `factors` |
+| How does the target vary along a column, or over a place? | `factors` |
 | What is predicted over two columns, and how surely? | `surface` |
 | Do predictions match measurements? | `predictions` |
 | Can the error bars be trusted? | `calibration` |

@@ -101,7 +101,11 @@ def draw_map(ax: Axes, x: tuple[Mode, Array], y: tuple[Mode, Array], values: Arr
     ax.set_facecolor("0.85")
     across, up = place(ax.xaxis, *x), place(ax.yaxis, *y)
     mesh = ax.pcolormesh(across, up, values, shading="nearest", rasterized=True, **colours)
-    ax.figure.colorbar(mesh, ax=ax, pad=0.02)
+    if ax.get_aspect() == "auto":
+        ax.figure.colorbar(mesh, ax=ax, pad=0.02)
+    else:
+        # Fixed proportions shrink the axes, and only an inset shrinks with them.
+        ax.figure.colorbar(mesh, cax=ax.inset_axes((1.02, 0, 0.04, 1)))
 
 
 def _is_monotonic(values: Array) -> bool:

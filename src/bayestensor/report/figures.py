@@ -18,8 +18,10 @@ from bayestensor.estimators.description import has_components, is_array_model, m
 from bayestensor.plot.arrays import slice_name, slice_of
 from bayestensor.plot.checks import draw_coverage
 from bayestensor.plot.drawing import add_panels
+from bayestensor.plot.maps import map_modes
 from bayestensor.plot.noise import MOST_PANELS, draw_coverage_by_size
 
+_MOST_MAPS = 4
 # The browser draws the text, so every script for which it has a font is legible.
 _STYLE = {
     "svg.fonttype": "none",
@@ -46,19 +48,28 @@ def of_findings(model: Any, X: Any) -> list[Picture]:
             caption += " Grey cells are missing." if model.n_observations_ < X.size else ""
         cut = _picture(caption, 2 if X is None else 4, lambda axes: plot.reconstruction(model, X, axes=axes))
         return [*_of_components(model), cut] if has_components(model) else [cut]
-    pictures = [
-        _side_by_side(
-            "The leading patterns along each column, with 90% bands. Only their shape has a meaning.",
-            [partial(plot.factors, model, mode.key) for mode in modes],
-        )
-    ]
+    pictures = [_of_place(model)] if model.place_ else []
+    if curves := [mode for mode in modes if mode.key not in (model.place_ or ())]:
+        which = "other column" if model.place_ else "column"
+        caption = f"The leading patterns along each {which}, with 90% bands. Only their shape has a meaning."
+        pictures.append(_side_by_side(caption, [partial(plot.factors, model, mode.key) for mode in curves]))
     if len(modes) > 1:
-        x, y = modes[0].key, modes[1].key
+        x, y = map_modes(model) or modes[:2]
         caption = (
-            "The prediction over the first two columns. Where its error bar is large, there is little data."
+            f"The prediction over {x.name} and {y.name}{', with the stations as dots' * bool(model.place_)}. "
+            "Where its error bar is large, there is little data."
         )
-        pictures.append(_picture(caption, 2, lambda axes: plot.surface(model, x, y, axes=axes)))
+        pictures.append(_picture(caption, 2, lambda axes: plot.surface(model, x.key, y.key, axes=axes)))
     return pictures
+
+
+def _of_place(model: Any) -> Picture:
+    caption = (
+        "The leading patterns over the place. Each dot is a station, coloured by its own value. "
+        "Only their shape has a meaning."
+    )
+    count = min(model.factor(model.place_, at=model.places_[:1]).shape[1], _MOST_MAPS)
+    return _picture(caption, count, lambda axes: plot.factors(model, model.place_, axes=axes))
 
 
 def of_fit(model: Any, X: Any, y: Any, assessment: Assessment | None) -> list[Picture]:
@@ -73,6 +84,8 @@ def of_fit(model: Any, X: Any, y: Any, assessment: Assessment | None) -> list[Pi
     drawings: list[Callable[..., Any]] = [partial(draw_coverage, assessment)]
     if X is not None:
         caption = f"Left: the data against the final model. Right: {caption[0].lower()}{caption[1:]}"
+        if getattr(model, "field_", None) is not None:
+            caption += " The field passes close to the rows that it was fitted to; new ones scatter more."
         drawings.insert(0, partial(plot.predictions, model, X, y))
     if assessment.by_size:
         caption += " The bars show the 90% intervals by the size of the signal."

@@ -1,6 +1,7 @@
 """The report's sentences."""
 
 import math
+from itertools import groupby, pairwise
 from typing import Any
 
 from bayestensor.estimators.assessment import Assessment
@@ -9,14 +10,22 @@ from bayestensor.estimators.description import (
     facts,
     figure,
     has_components,
+    held_out_groups,
     is_array_model,
     listed,
+    mode_name,
     modes_of,
     quantity_of,
 )
 from bayestensor.report import components
 
 _COVERAGE_TOLERANCE = 0.03
+_HELD_OUT_WITH_PLACE = {
+    "rows": "at known places",
+    "blocks": "in gaps where neighbouring rows are missing too",
+    "places": "at new places",
+}
+_HELD_OUT = {"rows": "on scattered rows", "blocks": _HELD_OUT_WITH_PLACE["blocks"]}
 _LIKELIHOODS = {
     "gaussian": "the values scatter evenly to both sides of the prediction",
     "positive": "the values are never negative, and may scatter more where they are high",
@@ -39,7 +48,13 @@ def found(model: Any) -> list[str]:
         f"The model describes {about['target']} as a function of {listed(about['modes'])}, from "
         f"{about['n_observations']:,} rows. It is built from a few patterns along each column, drawn below."
     )
-    return [opening, f"{_structure(about)} {chosen} that size. {noise}", _values(about)]
+    if about["place"]:
+        opening += (
+            f" The columns {listed(about['place'])} count as one, a place, whose patterns are maps. "
+            f"The data has {about['n_places']:,} places."
+        )
+    field = "A local field adds what neighbouring readings share beyond these patterns. " * about["field"]
+    return [opening, f"{_structure(about)} {chosen} that size. {field}{noise}", _values(about)]
 
 
 def _cells(about: dict[str, Any]) -> str:
@@ -66,24 +81,48 @@ def _values(about: dict[str, Any]) -> str:
 
 
 def fit(model: Any, assessment: Assessment | None) -> list[str]:
+    if not is_array_model(model) and model.held_out_rmse_:
+        if assessment is None or not assessment.held_out:
+            return [_own_checks(model) + _against_the_mean(model, assessment)]
+        return [_tested(model, assessment), *([_own_checks(model)] if model.place_ else [])]
     if assessment is None:
         return ["The model's file holds no comparison with data. Name the data after the model to get one."]
-    items = f"{assessment.n:,} {_items(model)}"
+    return [_tested(model, assessment)]
+
+
+def _own_checks(model: Any) -> str:
+    kinds, errors = _HELD_OUT_WITH_PLACE if model.place_ else _HELD_OUT, model.held_out_rmse_
+    each = [f"{_amount(model, errors[kind])} {where}" for kind, where in kinds.items() if kind in errors]
+    return f"On rows that the fit set aside to check itself, the root mean square error is {listed(each)}."
+
+
+def _against_the_mean(model: Any, assessment: Assessment | None) -> str:
+    if assessment is None:
+        return ""
+    return f" Always predicting the mean would be off by {_amount(model, assessment.spread)}."
+
+
+def _tested(model: Any, assessment: Assessment) -> str:
+    items, groups = f"{assessment.n:,} {_items(model)}", held_out_groups(model)
     tested = (
         f"On {items} that were held out of a trial fit"
         if assessment.held_out
         else f"On {items} of the fit itself"
     )
     text = (
-        f"{tested}, the root mean square error is {_amount(model, assessment.rmse)} and the mean absolute "
+        (f"The test held out {groups}. " if groups else "")
+        + f"{tested}, the root mean square error is {_amount(model, assessment.rmse)} and the mean absolute "
         f"error {_amount(model, assessment.mae)}. Always predicting the mean would be off by "
         f"{_amount(model, assessment.spread)}"
     )
     if assessment.rmse >= assessment.spread:
-        return [f"{text}, so the model does no better than that."]
+        return f"{text}, so the model does no better than that."
+    if not (assessment.held_out or is_array_model(model)):
+        return f"{text}. The error on new rows is larger than on these."
     explained = 1 - (assessment.rmse / assessment.spread) ** 2
     share = "over 99.9%" if explained > 0.999 else f"{explained:.1%}"
-    return [f"{text}, so the model accounts for {share} of the variance."]
+    where = " at known places" if getattr(model, "place_", None) and not groups else ""
+    return f"{text}, so the model accounts for {share} of the variance{where}."
 
 
 def trust(model: Any, assessment: Assessment | None) -> list[str]:
@@ -91,10 +130,7 @@ def trust(model: Any, assessment: Assessment | None) -> list[str]:
     if assessment is not None and assessment.by_size:
         sentences.append(f"They hold {assessment.coverage_by_size}.")
     if assessment is None or not assessment.held_out:
-        sentences.append(
-            f"The model has not been tested on unseen {_items(model)}, and a model always looks better on "
-            "its own data. Fit with --holdout 0.2 for such a test."
-        )
+        sentences.append(_untested(model))
     if has_components(model):
         sentences += components.cautions(model)
     elif is_array_model(model):
@@ -118,6 +154,20 @@ def trust(model: Any, assessment: Assessment | None) -> list[str]:
     return sentences
 
 
+def _untested(model: Any) -> str:
+    if is_array_model(model) or not model.held_out_rmse_:
+        return (
+            f"The model has not been tested on unseen {_items(model)}, and a model always looks better on "
+            "its own data. Fit with --holdout 0.2 for such a test."
+        )
+    place = facts(model)["place"]
+    return (
+        "The rows that the fit set aside also served to choose the model and to scale its error bars. For "
+        "an independent test, fit with --holdout 0.2"
+        + (f", or with --holdout-by {place[0]} for one at new places." if place else ".")
+    )
+
+
 def _size_of_array(about: dict[str, Any]) -> str:
     cells, observed, numbers = math.prod(about["shape"]), about["n_observations"], about["n_parameters"]
     ratio = f", {observed // numbers:,} times fewer" if observed >= 2 * numbers else ""
@@ -132,22 +182,36 @@ def _structure(about: dict[str, Any]) -> str:
     # Several targets, or an angle's cosine and sine, are one more mode.
     if len(about.get("order", ranks)) == len(names) + 1:
         names = [*names, "the target"]
+    names = [mode_name(about, name) for name in names]
     if "order" in about and ranks:
-        chain = " – ".join(names[axis] for axis in about["order"])
+        links = [names[axis] for axis in about["order"]]
+        ranks = [rank for rank, pair in zip(ranks, pairwise(links), strict=True) if pair[0] != pair[1]]
+        if not ranks:
+            return "It has a single pattern."
+        chain = " – ".join(name for name, _ in groupby(links))
         return (
             f"It links the modes in the chain {chain}, with rank{'s' * (len(ranks) > 1)} "
             f"{listed(list(map(str, ranks)))}. A rank counts the independent patterns that pass from one "
             "side of a link to the other."
         )
     if len(ranks) == len(names):
-        counts = listed([f"{rank} along {name}" for name, rank in zip(names, ranks, strict=True)])
+        counts = listed(
+            [f"{rank} along {name}" for name, rank in dict(zip(names, ranks, strict=True)).items()]
+        )
         return f"The number of patterns, or rank, is {counts}."
     return f"It is a sum of {max(ranks, default=1)} terms, each a product of one pattern per column."
 
 
 def _coverage(model: Any, assessment: Assessment) -> str:
     chance = 2 * math.sqrt(0.9 * 0.1 / assessment.n)
-    if abs(assessment.coverage - 0.9) <= max(_COVERAGE_TOLERANCE, chance):
+    tolerance = max(_COVERAGE_TOLERANCE, chance)
+    has_field = getattr(model, "field_", None) is not None
+    if has_field and not assessment.held_out and assessment.coverage >= 0.9 - tolerance:
+        verdict = (
+            "The field passes close to the rows that it was fitted to, so a high share says nothing of new "
+            "rows; only a low one would show a fault."
+        )
+    elif abs(assessment.coverage - 0.9) <= tolerance:
         verdict = "That agrees with what they claim."
     elif assessment.coverage > 0.9 and assessment.held_out:
         verdict = "For most of the data the error bars are on the cautious side."
@@ -162,6 +226,8 @@ def _coverage(model: Any, assessment: Assessment) -> str:
         verdict += (
             f" But large errors are more common than the model expects: its 99% intervals hold {widest:.1%}."
         )
+    if held_out_groups(model):
+        verdict += " Rows that were held out together err together, so another split may give another share."
     which = "held-out" if assessment.held_out else "fitted"
     return f"The 90% intervals hold {assessment.coverage:.1%} of the {which} {_items(model)}. {verdict}"
 

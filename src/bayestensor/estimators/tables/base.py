@@ -31,7 +31,7 @@ from bayestensor.estimators.tables.aggregates import aggregated
 from bayestensor.estimators.tables.distribution import Distribution
 from bayestensor.estimators.tables.fields import field_summary
 from bayestensor.estimators.tables.layout import Layout
-from bayestensor.estimators.tables.places import Place
+from bayestensor.estimators.tables.places import Place, on_sphere
 from bayestensor.estimators.tables.predictor import Predictor, Question
 from bayestensor.estimators.tables.state import Fitted
 from bayestensor.estimators.tables.training import Request
@@ -429,6 +429,7 @@ class FunctionalModel(RegressorMixin, Model):
         self.ranks_ = layout.by_column(posterior.form).ranks
         self.place_ = layout.place and layout.place.name
         self.places_ = layout.place and pd.DataFrame(layout.place.sites, columns=list(layout.place.name))
+        self.lon_lat_ = tuple(names[k] for k in on_sphere(columns)) or None
         scale = first.latents[0].scale if first.likelihood.name == "gaussian" and len(targets) == 1 else 1.0
         self.field_ = posterior.field and field_summary(posterior.field, posterior.space, layout, scale)
         self.noise_by_ = None if posterior.noise_mode is None else layout.modes[posterior.noise_mode].name

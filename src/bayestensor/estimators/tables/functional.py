@@ -56,6 +56,8 @@ class FunctionalTucker(FunctionalModel):
         Each column's kernel in the column's own units, with length scales in the order of `factor`.
     place_, places_ : tuple and DataFrame, or None
         The columns that are one mode, and their distinct training values.
+    lon_lat_ : tuple or None
+        The columns that were taken for longitude and latitude.
     field_ : DataFrame or None
         The variance of each of the field's kernels, and its range along each column, in their units.
     held_out_rmse_ : dict

@@ -48,24 +48,34 @@ def parts_to_stream(paths: Sequence[Path], always: bool = False) -> list[Part]:
 
 
 def stream_table(
-    parts: list[Part], target: str, modes: Sequence[str], options: TableOptions, weight: str | None
+    parts: list[Part],
+    target: str,
+    modes: Sequence[str],
+    options: TableOptions,
+    weight: str | None,
+    group: str | None = None,
 ) -> tuple[Table, Rows]:
     """The first part, which settles how all are read, and the rows of all as a Dask DataFrame.
 
     One pass counts the gaps, and finds any bad value before the fit begins.
     """
     files = sorted({Path(part.source) for part in parts})
-    return with_all_flags(lambda own: _streamed(parts, target, modes, own, weight), options, files)
+    return with_all_flags(lambda own: _streamed(parts, target, modes, own, weight, group), options, files)
 
 
 def _streamed(
-    parts: list[Part], target: str, modes: Sequence[str], options: TableOptions, weight: str | None
+    parts: list[Part],
+    target: str,
+    modes: Sequence[str],
+    options: TableOptions,
+    weight: str | None,
+    group: str | None,
 ) -> tuple[Table, Rows]:
     import dask
     import dask.dataframe
 
     cells = parts[0].cells()
-    first = settle_table([cells], target, modes, options, weight)
+    first = settle_table([cells], target, modes, options, weight, group)
     # All parts need the same columns, and only a later one may have a value like <0.5.
     targets = [
         replace(own, censoring=censoring_name(own.name))
@@ -76,8 +86,9 @@ def _streamed(
     first = replace(first, reading=replace(first.reading, target=targets[0], other_targets=targets[1:]))
     columns = [*first.reading.modes, *targets]
     columns += [Column(first.weight, [first.weight], "number")] if first.weight else []
-    roles = first.reading.roles
-    read = partial(_frame, columns=columns, reading=first.reading, options=options)
+    roles = [*first.reading.roles, first.unfitted]
+    unfitted = [first.group] if first.group and first.unfitted else []
+    read = partial(_frame, columns=columns + unfitted, reading=first.reading, options=options)
     gaps, counts, samples = zip(
         *dask.compute(*(dask.delayed(partial(_survey, read, part, roles))() for part in parts)), strict=True
     )

@@ -32,6 +32,15 @@ class Table:
     files: list[Cells]
     notes: list[str]
     weight: str | None = None
+    group: Column | None = None
+    """A column that sorts the rows into groups, which may be a mode or have no part in the fit."""
+
+    @property
+    def unfitted(self) -> list[str]:
+        """The columns of the frame that are not for the model."""
+        targets, modes = self.reading.roles
+        is_fitted = self.group is None or self.group.name in (*targets, *modes, self.weight)
+        return [] if self.group is None or is_fitted else [self.group.name]
 
     def where(self, row: int) -> str:
         for cells in self.files:
@@ -47,6 +56,7 @@ def read_table(
     modes: Sequence[str] = (),
     options: TableOptions | None = None,
     weight: str | None = None,
+    group: str | None = None,
 ) -> Table:
     """Read a table to fit. A mode is a column, or `[NAME=]COLUMN+COLUMN...` for a date in parts.
 
@@ -61,13 +71,19 @@ def read_table(
     def attempt(options: TableOptions) -> Table:
         labelled = set(map(folded, names.possible_names(options.categorical)))
         quantities = [name for name in wanted if folded(name) not in labelled]
-        return settle_table(_cells_of(files, wanted, options, quantities), target, modes, options, weight)
+        cells = _cells_of(files, wanted | names.possible_names([group] if group else []), options, quantities)
+        return settle_table(cells, target, modes, options, weight, group)
 
     return with_all_flags(attempt, options or TableOptions(), files)
 
 
 def settle_table(
-    files: list[Cells], target: str, modes: Sequence[str], options: TableOptions, weight: str | None
+    files: list[Cells],
+    target: str,
+    modes: Sequence[str],
+    options: TableOptions,
+    weight: str | None,
+    group: str | None = None,
 ) -> Table:
     """The rest of `read_table`, once the files' cells are at hand."""
     first = files[0]
@@ -80,16 +96,23 @@ def settle_table(
         for mode in names.columns_named(modes or _other_columns(first, values), first)
     ]
     _refuse_repeats([*columns, *values], first.source)
+    fitted = {own.name: own for own in columns + values}
+    known = [own for name, own in fitted.items() if group and folded(name) == folded(group)]
+    grouping = fitted.get(group or "") or (known[0] if known else group and names.column_named(group, first))
+    others = [grouping] if grouping and grouping.name not in fitted else []
+    others = [replace(own, kind="label", verbatim=True) if own.name in labelled else own for own in others]
 
     count, subheader = len(columns), stray_rows.subheader(first, options)
     units = stray_rows.units_in(subheader, first)
     files = of_each(partial(stray_rows.data_rows, options=options, known=[], words=[]), files)
     frame, columns, shown, notes = read_frame(
-        files, columns + values, {own.name for own in targets}, options, {}
+        files, columns + values + others, {own.name for own in targets}, options, {}
     )
     columns = [
         replace(own, units=units.get(own.name, "")) if own.kind == "number" else own for own in columns
     ]
+    found = next((own for own in columns if grouping and own.name == grouping.name), None)
+    columns = columns[: len(fitted)]
     reading = Reading(
         columns[:count],
         columns[count],
@@ -99,7 +122,7 @@ def settle_table(
         columns[count + 1 : count + len(targets)],
         sorted({word for row in subheader for word in row if word}),
     )
-    table = Table(frame, reading, files, notes, columns[-1].name if weight else None)
+    table = Table(frame, reading, files, notes, columns[-1].name if weight else None, found)
     _check(table, columns, options)
     _refuse_incomplete(table)
     for column in reading.modes:
@@ -216,7 +239,8 @@ def _check(table: Table, columns: list[Column], options: TableOptions) -> None:
 
 def _refuse_incomplete(table: Table) -> None:
     targets = [column.name for column in table.reading.targets]
-    if not is_usable(table.frame[:1], targets).any() and not is_usable(table.frame, targets).any():
+    usable = partial(is_usable, targets=targets, unfitted=table.unfitted)
+    if not usable(table.frame[:1]).any() and not usable(table.frame).any():
         missing = table.frame.isna()
         counts = ", ".join(f"{name!r} in {count:,}" for name, count in missing.sum().items() if count)
         raise FileError(

@@ -19,8 +19,14 @@ class Rows:
     """How many values each column lacks."""
 
     @classmethod
-    def of(cls, table: pd.DataFrame, targets: Sequence[str] = (), modes: Sequence[str] = ()) -> "Rows":
-        complete = table[is_usable(table, targets, modes)]
+    def of(
+        cls,
+        table: pd.DataFrame,
+        targets: Sequence[str] = (),
+        modes: Sequence[str] = (),
+        unfitted: Sequence[str] = (),
+    ) -> "Rows":
+        complete = table[is_usable(table, targets, modes, unfitted)]
         return cls(complete, len(table), len(complete), table.isna().sum())
 
     def drawn(self, start: float, stop: float, seed: int) -> Any:
@@ -30,10 +36,12 @@ class Rows:
         return self.frame.map_partitions(_drawn, start, stop, seed, meta=self.frame)
 
 
-def is_usable(frame: pd.DataFrame, targets: Sequence[str], modes: Sequence[str] = ()) -> pd.Series:
-    """Which rows have at least one of the targets, at least one of the modes, and everything else."""
+def is_usable(
+    frame: pd.DataFrame, targets: Sequence[str], modes: Sequence[str] = (), unfitted: Sequence[str] = ()
+) -> pd.Series:
+    """Which rows have at least one of the targets, one of the modes, and all else that is fitted."""
     present = frame.notna()
-    usable = present.drop(columns=[*targets, *modes]).all(axis=1)
+    usable = present.drop(columns=[*targets, *modes, *unfitted]).all(axis=1)
     for names in filter(None, (targets, modes)):
         usable &= present[list(names)].any(axis=1)
     return usable
