@@ -34,6 +34,10 @@ class _Basis(NamedTuple):
     slope: Array
     """(M, M) the derivative of the knots' correlation by the log length scale, whitened."""
     at_sites: Array
+    drift: Array | None
+    """(S, M) their derivative while the values at the knots are held; None if every site is a knot."""
+    missed_slope: Array | float
+    """(S,) the derivative of the share of the variance that they miss."""
 
 
 class Places:
@@ -46,15 +50,17 @@ class Places:
 
     def basis(self, lengthscale: float) -> _Basis:
         if lengthscale not in self._bases:
-            correlation, wider, narrower = (
-                self._correlation(self.knots, lengthscale * np.exp(nudge)) for nudge in (0, 1e-4, -1e-4)
-            )
-            eigenvalues, vectors = np.linalg.eigh(correlation)
+            eigenvalues, vectors = np.linalg.eigh(self._correlation(self.knots, lengthscale))
             eigenvalues = eigenvalues.clip(1e-12 * len(eigenvalues))
             whitening = vectors / np.sqrt(eigenvalues)
-            slope = whitening.T @ ((wider - narrower) / 2e-4) @ whitening
+            slope = whitening.T @ self._slope(self.knots, lengthscale) @ whitening
             at_sites = self._correlation(self.points, lengthscale) @ whitening
-            self._bases[lengthscale] = _Basis(eigenvalues, whitening, slope, at_sites)
+            drift, missed_slope = None, 0.0
+            if len(self.knots) < len(self.points):
+                moved = self._slope(self.points, lengthscale) @ whitening
+                drift = moved - at_sites @ slope
+                missed_slope = -np.vecdot(at_sites, moved + drift)
+            self._bases[lengthscale] = _Basis(eigenvalues, whitening, slope, at_sites, drift, missed_slope)
         return self._bases[lengthscale]
 
     def functions(self, points: Array, lengthscale: float) -> Array:
@@ -80,8 +86,18 @@ class Places:
         return np.minimum(apart, np.median(apart)).clip(1e-12, 1) / 2
 
     def _correlation(self, points: Array, lengthscale: float) -> Array:
-        t = np.sqrt(2 * self.nu) * np.minimum(spatial.distance.cdist(points, self.knots) / lengthscale, 1e3)
+        t = self._distances(points, lengthscale)
         return (1 + (self.nu > 1) * t + (self.nu > 2) * t**2 / 3) * np.exp(-t)
+
+    def _slope(self, points: Array, lengthscale: float) -> Array:
+        """Of the correlation, by the log length scale."""
+        t = self._distances(points, lengthscale)
+        return t * (1 if self.nu < 1 else t if self.nu < 2 else t * (1 + t) / 3) * np.exp(-t)
+
+    def _distances(self, points: Array, lengthscale: float) -> Array:
+        return np.sqrt(2 * self.nu) * np.minimum(
+            spatial.distance.cdist(points, self.knots) / lengthscale, 1e3
+        )
 
 
 def _spread_out(points: Array, count: int) -> Array:
@@ -125,25 +141,29 @@ class PlacePrior(Prior):
 
     def posterior(self, sites: Sites) -> Smoothed:
         solved, precision = self._solved(sites), packed.unpack(sites.precision)
-        smooth, variance = _smooth_moments(solved, solved.design)
+        whitened = solved.design @ solved.roots
+        smooth, variance = np.matvec(solved.design, solved.coefficients).T, np.vecdot(whitened, whitened).T
         mean = np.matvec(solved.carry, smooth) + solved.offset
         covariance = solved.spread + (solved.carry * variance[:, None]) @ solved.carry.mT
 
-        effective = precision @ solved.carry
+        effective, pull = precision @ solved.carry, sites.shift - np.matvec(precision, mean)
         by_own_variance = 0.5 * (
-            np.square(sites.shift - np.matvec(precision, mean))
-            + np.matvec(effective**2, variance)
-            - effective.diagonal(axis1=1, axis2=2)
+            pull**2 + np.matvec(effective**2, variance) - effective.diagonal(axis1=1, axis2=2)
         )
         gradient = np.zeros((3, len(self.variance)))
         for r, (coefficients, root) in enumerate(
             zip(solved.coefficients[:, 1:], solved.roots[:, 1:], strict=True)
         ):
-            slope = self.places.basis(self.lengthscale[r]).slope
+            _, _, slope, _, drift, missed_slope = self.places.basis(self.lengthscale[r])
             gradient[0, r] = 0.5 * (coefficients @ coefficients + np.vdot(root, root) - len(root))
             gradient[1, r] = 0.5 * (
                 coefficients @ slope @ coefficients + np.vdot(slope @ root, root) - slope.trace()
             )
+            if drift is not None:
+                by_design = pull[:, r] @ drift @ coefficients
+                by_design -= effective[:, r, r] @ np.vecdot(drift @ root, whitened[r])
+                gradient[1, r] += np.sqrt(self.variance[r]) * by_design
+                gradient[1, r] += self.variance[r] * np.vdot(by_own_variance[:, r], missed_slope)
         gradient[0] += (by_own_variance * solved.unresolved).sum(axis=0)
         gradient[2] = self.nugget * by_own_variance.sum(axis=0)
         freedom = np.einsum("srq,sqr->r", covariance, precision)
@@ -263,11 +283,6 @@ class PlacePrior(Prior):
         return _Solution(
             design, coefficients, roots, carry, offset, spread, unresolved, float(log_normaliser)
         )
-
-
-def _smooth_moments(solved: _Solution, design: Array) -> tuple[Array, Array]:
-    whitened = design @ solved.roots
-    return np.matvec(design, solved.coefficients).T, np.vecdot(whitened, whitened).T
 
 
 def _joint_mean(design: Array, precision: Array, roots: Array, shift: Array) -> Array:
