@@ -31,17 +31,14 @@ def confounded(table: Table, modes: Sequence[int]) -> Array | None:
 def station_modes(table: Table, candidates: Sequence[int]) -> list[int]:
     """The two or three confounded modes whose combinations are each read at several others' values, if any.
 
-    More than three are the settings of an experiment, which have no common distance.
+    More than three are the settings of an experiment, which have no common distance; nor have switches.
     """
     joined: set[int] = set()
     n_entries = table.size()[0]
-    for pair in combinations([mode for mode in candidates if 2 * table.n_sites[mode] <= n_entries], 2):
+    for pair in combinations([mode for mode in candidates if 2 < table.n_sites[mode] <= n_entries / 2], 2):
         sites = confounded(table, pair)
-        # Points spread over an area have at least √S values along each side, and do not lie in one order.
-        if sites is not None and len(sites) <= min(table.n_sites[mode] for mode in pair) ** 2:
-            steps = np.diff(sites[:, 1])
-            if steps.min(initial=0) < 0 < steps.max(initial=0):
-                joined |= set(pair)
+        if sites is not None and _cover_an_area(*sites.T):
+            joined |= set(pair)
     sites = confounded(table, sorted(joined)) if 2 <= len(joined) <= 3 else None
     is_revisited = sites is not None and len(table.lowest(Observed.cell_keys, 2 * len(sites))) == 2 * len(
         sites
@@ -57,6 +54,12 @@ def joined(table: Table, modes: Sequence[int], sites: Array) -> Table:
     table = table.changed(partial(_joined, modes, shape, np.ravel_multi_index(list(sites.T), shape), kept))
     table.n_sites = n_sites
     return table
+
+
+def _cover_an_area(first: Array, second: Array) -> bool:
+    """Such points have at least √S values along each side, and neither only rise nor only fall."""
+    is_monotonic = any((np.diff(way[np.lexsort([way, first])]) >= 0).all() for way in (second, -second))
+    return len(first) <= (1 + min(first.max(), second.max())) ** 2 and not is_monotonic
 
 
 def _keys(modes: Sequence[int], shape: Sequence[int], block: Observed) -> Array:
