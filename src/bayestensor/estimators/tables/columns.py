@@ -111,12 +111,16 @@ class Column:
     def query(self, values: pd.Series) -> Query:
         """For any values. Each category that is new gets a coordinate of its own."""
         if self.kind != "category":
-            coordinates = self._scaled(self.plain(values)).clip(-_FARTHEST, _FARTHEST)
-            return Query(*np.unique(coordinates, return_inverse=True))
+            return Query(*np.unique(self.scaled(self.plain(values)), return_inverse=True))
         codes = self._category_codes(values)
         if self.codes is not None:
             codes = np.where(codes < len(self.codes), self.codes.take(codes, mode="clip"), codes)
         return Query(*np.unique(codes.astype(float), return_inverse=True))
+
+    def scaled(self, plain: Array) -> Array:
+        """Any `plain` values as the engine's coordinates."""
+        with np.errstate(over="ignore"):
+            return self._scaled(plain).clip(-_FARTHEST, _FARTHEST)
 
     def plain(self, values: pd.Series) -> Array:
         """Continuous values, as the `sites` hold them."""

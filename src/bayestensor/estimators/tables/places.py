@@ -87,9 +87,7 @@ class Place:
 
     def _points(self, values: Array) -> Array:
         """Off the sphere, each column is measured in its own span, since units may differ."""
-        flat = (values - [column.sites[0] for column in self.columns]) / [
-            column.unit for column in self.columns
-        ]
+        flat = np.column_stack(list(map(Column.scaled, self.columns, values.T)))
         if not self.sphere:
             return flat
         if (np.abs(values[:, self.sphere[1]]) > 90).any():
