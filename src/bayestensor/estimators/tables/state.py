@@ -175,7 +175,11 @@ def _decoded_process(state: dict[str, Any], space: Space, *by_point: str) -> lis
     metric = _shaped(state["metric"], n_kernels, size, size)
     points = _shaped(state["points"], max(len(state["points"]), 1), size)
     covariance = Covariance(variance, smoothness, metric, float(state["nugget"]), space.is_category)
-    return [covariance, points, *(_shaped(state[key], len(points)) for key in by_point)]
+    arrays = [points, *(_shaped(state[key], len(points)) for key in by_point)]
+    sizes: list[Any] = [variance, smoothness, 1 - smoothness, covariance.nugget, state.get("noise", 0)]
+    if not all(np.isfinite(each).all() for each in (metric, *arrays, *sizes)) or min(map(np.min, sizes)) < 0:
+        raise ValueError("a field has impossible values")
+    return [covariance, *arrays]
 
 
 def _decoded_field(state: dict[str, Any], space: Space) -> Kriging:
