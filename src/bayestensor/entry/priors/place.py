@@ -23,6 +23,7 @@ _FEWEST_KNOTS, _BASIS_NUMBERS = 32, 2**20
 _LENGTHSCALE_RATIO = 2**0.5
 _SOLVER_STEPS, _SOLVER_TOLERANCE = 200, 1e-16
 _QUERY_CHUNK = 4096
+_ROUNDING = 1e-8
 
 
 class _Basis(NamedTuple):
@@ -45,7 +46,8 @@ class Places:
 
     def __init__(self, points: Array, nu: float) -> None:
         self.points, self.nu = points, nu
-        self.knots = _spread_out(points, min(MOST_KNOTS, max(_BASIS_NUMBERS // len(points), _FEWEST_KNOTS)))
+        n_knots = min(MOST_KNOTS, max(_BASIS_NUMBERS // len(points), _FEWEST_KNOTS))
+        self.knots = points[_spread_out(points, n_knots)]
         self._bases: dict[float, _Basis] = {}
 
     def basis(self, lengthscale: float) -> _Basis:
@@ -66,6 +68,14 @@ class Places:
     def functions(self, points: Array, lengthscale: float) -> Array:
         return self._correlation(points, lengthscale) @ self.basis(lengthscale).whitening
 
+    def missed_functions(self, points: Array, functions: Array, lengthscale: float) -> Array:
+        """What the points share beyond their `functions`, as more of those, carried by knots of their own."""
+        chosen = _spread_out(points, MOST_KNOTS)
+        missed = self._correlation(points, lengthscale, points[chosen]) - functions @ functions[chosen].T
+        eigenvalues, vectors = np.linalg.eigh(missed[chosen])
+        kept = eigenvalues > _ROUNDING
+        return missed @ (vectors[:, kept] / np.sqrt(eigenvalues[kept]))
+
     def attachment(self, points: Array) -> tuple[Array, Array]:
         """The nearest site, and the correlation with its nugget.
 
@@ -85,30 +95,28 @@ class Places:
         apart = self._tree.query(self.points, [2])[0][:, 0]
         return np.minimum(apart, np.median(apart)).clip(1e-12, 1) / 2
 
-    def _correlation(self, points: Array, lengthscale: float) -> Array:
-        t = self._distances(points, lengthscale)
+    def _correlation(self, points: Array, lengthscale: float, knots: Array | None = None) -> Array:
+        t = self._distances(points, self.knots if knots is None else knots, lengthscale)
         return (1 + (self.nu > 1) * t + (self.nu > 2) * t**2 / 3) * np.exp(-t)
 
     def _slope(self, points: Array, lengthscale: float) -> Array:
         """Of the correlation, by the log length scale."""
-        t = self._distances(points, lengthscale)
+        t = self._distances(points, self.knots, lengthscale)
         return t * (1 if self.nu < 1 else t if self.nu < 2 else t * (1 + t) / 3) * np.exp(-t)
 
-    def _distances(self, points: Array, lengthscale: float) -> Array:
-        return np.sqrt(2 * self.nu) * np.minimum(
-            spatial.distance.cdist(points, self.knots) / lengthscale, 1e3
-        )
+    def _distances(self, points: Array, knots: Array, lengthscale: float) -> Array:
+        return np.sqrt(2 * self.nu) * np.minimum(spatial.distance.cdist(points, knots) / lengthscale, 1e3)
 
 
 def _spread_out(points: Array, count: int) -> Array:
-    """Each the farthest from those before."""
+    """The positions of so many, each the farthest from those before."""
     if len(points) <= count:
-        return points
+        return np.arange(len(points))
     chosen, distance = [0], np.full(len(points), np.inf)
     while len(chosen) < count:
         distance = np.minimum(distance, np.square(points - points[chosen[-1]]).sum(axis=1))
         chosen.append(int(np.argmax(distance >= (1 - 1e-9) * distance.max())))
-    return points[chosen]
+    return np.array(chosen)
 
 
 class _Solution(NamedTuple):
@@ -198,8 +206,8 @@ class PlacePrior(Prior):
         values, vectors = np.linalg.eigh(solved.spread[needed])
         own = np.matvec(solved.carry[needed], smooth) + solved.offset[needed] - smooth
         own += np.matvec(vectors, np.sqrt(values.clip(0)) * rng.standard_normal(smooth.shape))
-        noise = np.sqrt(fresh) * rng.standard_normal((n_draws, *fresh.shape))
-        return (design @ coefficients).T + share * own[:, nearest] + noise
+        fresh_draws = self._fresh_draws(coordinates, fresh, n_draws, rng)
+        return (design @ coefficients).T + share * own[:, nearest] + fresh_draws
 
     def spectrum(self, lengthscale: Array) -> tuple[Array, Array]:
         eigenvalues = np.column_stack([self.places.basis(each).eigenvalues for each in lengthscale])
@@ -261,6 +269,19 @@ class PlacePrior(Prior):
         own, correlation = unresolved + self.nugget, correlation[:, None]
         share = correlation * np.sqrt(own / (solved.unresolved[nearest] + self.nugget))
         return design, nearest, share, (1 - correlation**2) * own
+
+    def _fresh_draws(self, points: Array, fresh: Array, n_draws: int, rng: np.random.Generator) -> Array:
+        """Neighbours share what the knots miss, so that it does not average out over an area."""
+        draws = rng.standard_normal((n_draws, *fresh.shape))
+        detached = np.sqrt((1 - self.places.attachment(points)[1][:, None] ** 2).clip(0))
+        for lengthscale in np.unique(self.lengthscale):
+            functions = self.places.functions(points, lengthscale)
+            missed = detached * self.places.missed_functions(points, functions, lengthscale)
+            for r in np.flatnonzero(self.lengthscale == lengthscale):
+                shared = np.sqrt(self.variance[r]) * missed.T
+                draws[..., r] *= np.sqrt((fresh[:, r] - np.square(shared).sum(axis=0)).clip(0))
+                draws[..., r] += rng.standard_normal((n_draws, len(shared))) @ shared
+        return draws
 
     def _solved(self, sites: Sites) -> _Solution:
         design, unresolved = self._design([self.places.basis(each).at_sites for each in self.lengthscale])
