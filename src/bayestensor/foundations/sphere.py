@@ -17,11 +17,11 @@ class Globe(NamedTuple):
     def around(cls, degrees: Array) -> Self:
         """From (n, 2) longitudes and latitudes."""
         vectors = _unit_vectors(degrees)
-        x, y, z = middle = vectors.mean(axis=0)
+        x, y, z = vectors.mean(axis=0)
         east, north = np.degrees([np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))])
         axes = _unit_vectors(np.array([[east + 90, 0], [east, north + 90], [east, north]]))
-        # A uniform square of side 1 has a variance of 1/6 in all.
-        width = np.sqrt(6 * np.square(vectors - middle).sum(axis=1).mean())
+        # A uniform square of side 1 has a variance of 1/6 in all. Differences leave one spot with none.
+        width = np.sqrt(6 * np.var(vectors - vectors[0], axis=0).sum())
         return cls(axes, float(np.degrees(width)) or 1.0)
 
     def points(self, degrees: Array) -> Array:
