@@ -1,7 +1,6 @@
 """The local field against brute force and a dense Gaussian process."""
 
 from dataclasses import replace
-from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -164,14 +163,12 @@ def scored_with_all_neighbours(rng, n=14):
     family, parameters, points = random_field(rng, n)
     weight, spread, excess = rng.uniform([[0.5], [0], [0]], [[3], [0.2], [0.1]], (3, n))
     sample = Residuals(points, weight, rng.normal(size=n), spread, excess, 1.3, 9.0)
-    neighbours = np.where(np.tri(n, k=-1, dtype=bool), np.arange(n), -1).astype(np.int32)
-    arguments = {"family": family, "sample": sample, "rows": np.arange(n), "neighbours": neighbours}
 
     def matrix(parameters):
         covariance = family.covariance(parameters)
         return dense(covariance, points, points) + np.diag(covariance.nugget / weight + excess)
 
-    return family, parameters, sample, partial(learning._scored, **arguments, share=1.0), matrix
+    return family, parameters, sample, learning.Sample.of(family, parameters, sample, 2 * n), matrix
 
 
 def differences(function, at):
@@ -188,18 +185,20 @@ def test_the_score_is_the_dense_expected_log_density_with_its_gradient_and_infor
         density -= 0.5 * np.linalg.inv(matrix(at)).diagonal() @ sample.variance
         return density - 0.5 * (sample.scatter * np.exp(-at[-1]) + sample.freedom * at[-1])
 
-    score, pull = scored(parameters), family.prior_precision @ (parameters - family.start)
-    assert_allclose(score.log_likelihood, log_likelihood(parameters), rtol=1e-7)
-    assert_allclose(score.gradient, differences(log_likelihood, parameters) - pull, atol=1e-5)
+    gradient, curvature = scored.derivatives(parameters)
+    pull = family.prior_precision @ (parameters - family.start)
+    assert_allclose(scored.log_likelihood(parameters), log_likelihood(parameters), rtol=1e-7)
+    assert_allclose(gradient, differences(log_likelihood, parameters) - pull, atol=1e-5)
+    assert_allclose(gradient, differences(scored.log_posterior, parameters), atol=1e-5)
 
     changes = np.linalg.solve(matrix(parameters), differences(matrix, parameters))
     information = 0.5 * np.einsum("pij,qji->pq", changes, changes)
     information[-1, -1] += 0.5 * sample.freedom
-    assert_allclose(score.information, information + family.prior_precision, atol=1e-5)
+    assert_allclose(curvature, information + family.prior_precision, atol=1e-5)
 
 
 def test_learning_finds_the_covariance_that_drew_the_data():
-    rng, n = np.random.default_rng(3), 900
+    rng, n = np.random.default_rng(4), 900
     family, parameters, points = random_field(rng, n)
     truth, family = family.covariance(parameters), replace(family, n_cells=n)
 
@@ -208,9 +207,14 @@ def test_learning_finds_the_covariance_that_drew_the_data():
 
     values = np.linalg.cholesky(matrix(truth)) @ rng.normal(size=n)
     residuals = Residuals(points, np.ones(n), values, np.zeros(n), np.zeros(n), 0.0, 0.0)
-    found = family.covariance(learning.learned(family, family.start, residuals, n))
-    ratio = np.linalg.solve(matrix(found), matrix(truth))
-    assert 0.5 * (ratio.trace() - n - np.linalg.slogdet(ratio)[1]) < 0.02 * n
+    found = family.covariance(learning.learned(family, family.start, residuals))
+
+    def divergence(covariance):
+        ratio = np.linalg.solve(matrix(covariance), matrix(truth))
+        return 0.5 * (ratio.trace() - n - np.linalg.slogdet(ratio)[1])
+
+    # Maximum likelihood is expected to leave half a unit for each parameter.
+    assert divergence(found) < len(parameters) < divergence(family.covariance(family.start))
 
 
 def rows_of(rng, n_sites, n_cells, weighted=True, noise=0.3):

@@ -121,6 +121,23 @@ def test_draws_have_the_posterior_moments(width):
         assert_allclose((np.cov(draws[:, :7, 0].T) - joint) / std[:7] / std[:7].T, 0, atol=0.03)
 
 
+@pytest.mark.parametrize("n_new", [30, 400])
+def test_draws_over_an_area_without_stations_vary_together(n_new):
+    (prior, sites), rng = prior_and_sites(1), np.random.default_rng(0)
+    new = [1.1, 0.3] + 0.3 * rng.random((n_new, 2))
+    points = np.vstack([prior.coordinates, new])
+    all_knots = Places(points, 1.5)
+    all_knots.knots = points
+    expected = dense_posterior(replace(prior, places=all_knots), sites, new)[1][N_PLACES:, 0, N_PLACES:, 0]
+    draws = prior.sample_at(sites, new, 5000, rng)[..., 0]
+    assert_allclose(draws.var(axis=0), expected.diagonal(), rtol=0.1)
+    assert_allclose(draws.mean(axis=1).var(), expected.mean(), rtol=0.06)
+
+
+def test_one_spot_has_a_globe_of_one_degree():
+    assert sphere.Globe.around(np.tile([3.1, 50.3], (25, 1))).unit == 1
+
+
 @given(west=st.floats(-180, 180), width=st.floats(1, 170), south=st.floats(-90, 60))
 def test_points_on_the_globe_are_chords_apart_and_longitudes_stay_together(west, width, south):
     degrees = [west, south] + [width, 30] * np.random.default_rng(0).random((12, 2))
