@@ -54,26 +54,21 @@ def _factorise(
     at: Array, own: Array, variance: Array, smooth: Array, caps: Array, distances: Array, lower: Array
 ) -> None:
     """The Cholesky factor of the covariance, with its diagonal inverted; and each kernel's `distances`."""
-    size, total, flat = len(own), variance.sum(), lower.reshape(-1)
-    flat[:] = 0
-    for c in range(len(variance)):
-        squares = distances[c]
-        squares[:] = 0
-        for d in range(at.shape[1]):
-            along, cap, pair = at[c, d], caps[c, d] ** 2, 0
-            for i in range(size):
-                for j in range(i + 1):
-                    for lane in range(LANES):
-                        squares[pair, lane] += min((along[i, lane] - along[j, lane]) ** 2, cap)
-                    pair += 1
-        rho, height = squares.reshape(-1), variance[c]
-        linear, square = smooth[c] * (2 - smooth[c]), smooth[c] ** 2 / 3
-        for k in range(len(flat)):
-            rho[k] = min(np.sqrt(rho[k]), _FARTHEST)
-            flat[k] += height * (1 + rho[k] * (linear + square * rho[k])) * _decay(rho[k])
-    rest = np.empty(LANES)
+    size, total, rest = len(own), variance.sum(), np.empty(LANES)
     for i in range(size):
         row = i * (i + 1) // 2
+        covariances = lower[row : row + i].reshape(-1)
+        covariances[:] = 0
+        for c in range(len(variance)):
+            # Where only the factor is wanted, every row's distances share one small buffer.
+            squares = distances[c, row : row + i] if distances.shape[1] > size else distances[0, :i]
+            _squared_distances(at[c], i, caps[c], squares)
+            rho, height = squares.reshape(-1), variance[c]
+            linear, square = smooth[c] * (2 - smooth[c]), smooth[c] ** 2 / 3
+            for k in range(len(rho)):
+                rho[k] = min(np.sqrt(rho[k]), _FARTHEST)
+                covariances[k] += height * (1 + rho[k] * (linear + square * rho[k])) * _decay(rho[k])
+        lower[row + i] = total
         for j in range(i + 1):
             other = j * (j + 1) // 2
             _remainder(lower, row + j, lower, row, lower, other, j, rest)
@@ -83,6 +78,19 @@ def _factorise(
             else:
                 for lane in range(LANES):
                     lower[row + i, lane] = 1 / np.sqrt(max(rest[lane], 0.0) + own[i, lane] + _JITTER * total)
+
+
+@compiled
+def _squared_distances(at: Array, i: int, caps: Array, out: Array) -> None:
+    """From point i to each before it, two dimensions at a time."""
+    out[:] = 0
+    for d in range(0, len(caps), 2):
+        e = min(d + 1, len(caps) - 1)
+        cap, other_cap = caps[d] ** 2, caps[e] ** 2 if e > d else 0.0
+        for j in range(i):
+            for lane in range(LANES):
+                first, second = at[d, i, lane] - at[d, j, lane], at[e, i, lane] - at[e, j, lane]
+                out[j, lane] += min(first * first, cap) + min(second * second, other_cap)
 
 
 @compiled
@@ -145,7 +153,7 @@ def condition(
     (n_targets, m), n_kernels = neighbours.shape, len(variance)
     n_pairs = (m + 1) * (m + 2) // 2
     at, own = np.zeros((n_kernels, points.shape[2], m + 1, LANES)), np.zeros((m + 1, LANES))
-    distances, lower = np.empty((n_kernels, n_pairs, LANES)), np.empty((n_pairs, LANES))
+    distances, lower = np.empty((1, m + 1, LANES)), np.empty((n_pairs, LANES))
     weights, left, last = np.empty((n_targets, m)), np.empty(n_targets), np.empty((m + 1, LANES))
     for first in range(0, n_targets, LANES):
         _gather(points, noise, targets, neighbours, first, at, own)
