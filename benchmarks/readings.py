@@ -87,17 +87,17 @@ class BoostedTrees:
             max_bin=2047,
             min_child_samples=5,
             verbose=-1,
-        ).fit(self._numeric(X), y)
+        ).fit(numeric(X), y)
         return self
 
     def predict(self, X):
-        return self.trees.predict(self._numeric(X))
+        return self.trees.predict(numeric(X))
 
-    @staticmethod
-    def _numeric(X):
-        X = pd.DataFrame(X)
-        dates = {name: X[name].astype("int64") for name in X.select_dtypes("datetime")}
-        return X.assign(**dates).astype(dict.fromkeys(X.select_dtypes(["object", "string"]), "category"))
+
+def numeric(X):
+    X = pd.DataFrame(X)
+    dates = {name: X[name].astype("int64") for name in X.select_dtypes("datetime")}
+    return X.assign(**dates).astype(dict.fromkeys(X.select_dtypes(["object", "string"]), "category"))
 
 
 def rms(values):

@@ -229,3 +229,42 @@ def test_any_fold_of_a_small_table_may_be_empty():
         rows = slice(start, start + 16)
         with warnings.catch_warnings(action="ignore", category=RankWarning):
             assert 0 < bt.FunctionalCP(1).fit(X[rows], y[rows]).noise_std_ < 2 * y.std()
+
+
+@pytest.mark.parametrize("make", [surface, lambda: bt.datasets.paper_surface(400, 0.05, random_state=0)])
+def test_nothing_jumps_as_uniform_weights_pass_one(make):
+    points, values, _ = make()
+    below, above = (
+        bt.FunctionalTucker(2).fit(points, values, weight).predict(points, return_std=True)
+        for weight in (0.999, 1.001)
+    )
+    assert rms((below[0] - above[0]) / above[1]) < 0.02
+    assert_allclose(below[1], above[1], rtol=0.03)
+
+
+def test_weights_are_literal_in_the_papers_model():
+    light, heavy = (bt.FunctionalTucker(2, field=False).fit(X, y, weight) for weight in (0.5, 2.0))
+    widths = [each.factor("time", return_std=True)[1].mean() for each in (light, heavy)]
+    assert heavy.elbo_ > 4 * light.elbo_
+    assert widths[1] < widths[0]
+
+
+def test_a_wild_coordinate_leaves_the_other_rows_as_they_were():
+    rng = np.random.default_rng(0)
+    points, new = rng.random((2, 600, 2))
+    values, truth = (np.sin(6 * each[:, 0]) * np.cos(4 * each[:, 1]) for each in (points, new))
+    values = rng.normal(values, 0.1)
+    sound = bt.FunctionalTucker().fit(points, values)
+    wild = bt.FunctionalTucker().fit(np.vstack([points, [1e7, 0.5]]), np.append(values, 0.3))
+    assert rms(wild.predict(new) - truth) < 1.15 * rms(sound.predict(new) - truth)
+
+
+def test_renaming_categories_changes_nothing():
+    rng = np.random.default_rng(0)
+    site = rng.integers(5, size=90)
+    values = y[:90] + 0.3 * site
+    answers = []
+    for names in (np.array(list("abcde")), np.array(list("zbxda"))):
+        table = X[:90].assign(site=names[site])
+        answers.append(bt.FunctionalTucker().fit(table, values).predict(table, return_std=True))
+    assert_allclose(*answers, rtol=1e-6)

@@ -128,7 +128,7 @@ def learned(family: Family, parameters: Array, residuals: Residuals, is_final: b
     """The parameters of highest posterior density. A final call only polishes them, on a larger sample."""
     if parameters is family.start and len(residuals.mean) > _CONDITIONALS:
         parameters = _climbed(family, parameters, residuals, _CONDITIONALS // 4, _MOST_STEPS)[0]
-    size, most_steps = (4 * _CONDITIONALS, 2) if is_final else (_CONDITIONALS, _MOST_STEPS)
+    size, most_steps = (2 * _CONDITIONALS, 2) if is_final else (_CONDITIONALS, _MOST_STEPS)
     parameters, sample = _climbed(family, parameters, residuals, size, most_steps)
     # A kernel too short to join any two cells is noise by another name, so the data must show more.
     current = sample.log_likelihood(parameters)

@@ -86,13 +86,15 @@ class Choice:
 
     def _alternated(self, chosen: Chosen) -> Chosen:
         assert self.alone is not None
+        grew = True
         for _ in range(_MOST_ROUNDS):
             fit, has_field = chosen.fit, isinstance(chosen.fit.noise, Field)
             inverse = fit.noise.inverse if has_field else self.alone.on(fit.entries, _profile(fit))
             inverse = inverse.learned(inverse.readings.residuals(fit.entries, fit.moments()))
             rival = Chosen(self._under(fit, inverse), chosen.limited)
-            if has_field or held_out_gain(fit, rival.fit).value > WORTHWHILE:
+            if (has_field and grew) or held_out_gain(fit, rival.fit).value > WORTHWHILE:
                 rival = self._with_best_ranks(rival.fit)
+            grew = sum(rival.fit.form.ranks) > sum(fit.form.ranks)
             gain = held_out_gain(fit, rival.fit)
             if gain.value > -gain.standard_error or not has_field:
                 chosen = rival
