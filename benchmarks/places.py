@@ -24,7 +24,7 @@ TABLES = {
 
 
 class Kriging:
-    """GPBoost: an exponential kernel with a range for each standardised column, 20 neighbours, an intercept."""
+    """GPBoost, set as `places_accuracy` says."""
 
     def fit(self, X, y):
         from gpboost import GPModel
@@ -83,9 +83,9 @@ def _load_compiled_loops():
 def places_accuracy():
     """Maps beside kriging.
 
-    `FunctionalTucker` with default settings, on each table's own split. The peer is GPBoost with an exponential
-    kernel, a range for each standardised column, 20 Vecchia neighbours and an intercept. Coverage is that of the
-    90% interval.
+    `FunctionalTucker` with default settings, on each table's own split. The peer is GPBoost with an
+    exponential kernel, a range for each standardised column, 20 Vecchia neighbours and an intercept. Coverage
+    is that of the 90% interval.
     """
     _load_compiled_loops()
     for name in TABLES:

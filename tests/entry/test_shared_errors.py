@@ -1,4 +1,4 @@
-"""Tables whose residuals are not white noise: what neighbours share is kept, and the mean stays the data's."""
+"""Tables whose residuals are not white noise: what neighbours share is kept, and so is the mean."""
 
 import numpy as np
 import pandas as pd

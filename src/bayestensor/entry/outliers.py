@@ -95,7 +95,8 @@ def gross_errors(table: Table, alone: Precision, resolution: float, most: float)
         n_rest = below[upper - 1] - int(LARGEST_SHARE * n_far)
         tail = _LOG_SCORES[np.searchsorted(below, (n_rest - np.arange(n_tail + 1)).clip(1))]
         # At this depth a Gaussian tail has the index log n. No gap counts that its farthest could leave.
-        reach = max(np.mean(tail[:-1] - tail[-1]) / n_far, 1 / np.log(n_entries)) * -np.log(_FALSE_ALARM)
+        hill = min(np.mean(tail[:-1] - tail[-1]), 1 / 2)  # The noise has a variance, so α is over 2.
+        reach = max(hill / n_far, 1 / np.log(n_entries)) * -np.log(_FALSE_ALARM)
         if (gap := _LOG_SCORES[upper] - tail[0]) > reach:
             limit = residuals[upper] / counts[upper] * np.exp(-gap / 2)
             return GrossErrors(score, float(np.exp(_LOG_SCORES[upper])), int(n_far), float(limit))
@@ -107,7 +108,9 @@ def _by_cell(alone: Precision) -> Array:
     target, diagonal, weight = alone.readings.target, alone.diagonal, alone.working_weight
     typical = np.median(np.abs(alone.times(target)) / np.sqrt(diagonal)) / special.ndtri(0.75) + 1e-300
     # Huber's fit is the lasso on an offset for each cell. These are its accelerated proximal steps.
-    offsets = ahead = np.zeros(len(target))
+    # They would take long to reach a huge offset, so they start with what lies far outside the bulk.
+    low, high = np.quantile(target, [LARGEST_SHARE, 1 - LARGEST_SHARE])
+    offsets = ahead = target - target.clip(low - _HUBER * (high - low), high + _HUBER * (high - low))
     reach = _HUBER * typical * np.sqrt(diagonal) / (2 * weight)
     for step in range(_HUBER_STEPS):
         moved = ahead + alone.times(target - ahead) / (2 * weight)

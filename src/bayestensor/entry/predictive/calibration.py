@@ -31,7 +31,7 @@ _REACH = (2.5, 8.0, 8.0)
 # The model's own account of its errors counts as this many held-out rows.
 _PRIOR_ROWS = 16
 _WIDENINGS = 2 ** np.arange(-1, 5, 0.2)[:, None]
-_NEW_PLACE_WIDENINGS = 2 ** np.arange(-2, 6, 0.05)
+_NEW_PLACE_WIDENINGS = 2 ** np.arange(-8, 6, 0.05)
 _USUAL_LEVEL = 0.9
 _LOG_WIDENING_STD = 0.4
 # From one knot to the next, the further widening keeps this share of its logarithm, and adds this much.
@@ -126,7 +126,8 @@ def _new_place_widening(near: Calibration, checks: Checks) -> float:
     if not len(checks.kind):
         return 1.0
     # Of n places and a new one, the new one's error is as likely to have any rank.
-    wanted = min(_USUAL_LEVEL * (1 + 1 / len(np.unique(checks.group))), (1 + _USUAL_LEVEL) / 2)
+    n_places = len(np.unique(checks.group))
+    wanted = min(_USUAL_LEVEL * (1 + 1 / n_places), (1 + _USUAL_LEVEL) / 2)
 
     def holds(widening: float) -> bool:
         trial = replace(near, new_place_widening=widening)
@@ -136,7 +137,10 @@ def _new_place_widening(near: Calibration, checks: Checks) -> float:
         levels = np.abs(2 * below - 1)
         return bool(np.average(levels <= _USUAL_LEVEL, weights=checks.weight) >= wanted)
 
-    return float(_NEW_PLACE_WIDENINGS[bisect_left(_NEW_PLACE_WIDENINGS[:-1], True, key=holds)])
+    # A handful of places cannot earn much of a narrowing.
+    return float(
+        max(_NEW_PLACE_WIDENINGS[bisect_left(_NEW_PLACE_WIDENINGS[:-1], True, key=holds)], 1 / n_places)
+    )
 
 
 def _regression(prediction: Prediction, checks: Checks, design: Array, prior_precision: Array) -> Array:
