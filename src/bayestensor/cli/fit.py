@@ -219,4 +219,7 @@ def _named(parameters: dict[str, Any], kernels: dict[str, Kernel], reading: Read
         joined = [column for place in own if isinstance(place, tuple) for column in place]
         others = [mode.name for mode in reading.modes if mode.kind != "label" and mode.name not in joined]
         named["kernels"] = (dict.fromkeys(others, kernels[""]) if "" in kernels else {}) | own
+        if not own and len(others) == len(reading.modes):
+            # Kernels by column would keep a place's columns apart.
+            named["kernels"] = kernels[""]
     return named
