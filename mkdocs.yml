@@ -45,6 +45,7 @@ nav:
       - tensor-train.md
       - components.md
       - labels.md
+      - noise.md
       - gaps.md
       - new-slices.md
       - gibbs.md

@@ -53,8 +53,9 @@ def tensor_train_orders() -> Rows:
 def tensor_train_amino() -> Rows:
     """Tensor train: the amino acid data.
 
-    The data is divided by its standard deviation. The last column is the mean correlation between the true
-    concentrations and a 3-component non-negative CP (TensorLy) of the reconstruction.
+    The data is divided by its standard deviation, and `noise="uniform"`. The last column is the mean
+    correlation between the true concentrations and a 3-component non-negative CP (TensorLy) of the
+    reconstruction.
     """
     from scipy.io import loadmat
     from tensorly.decomposition import non_negative_parafac_hals
@@ -65,7 +66,7 @@ def tensor_train_amino() -> Rows:
         model = bt.BayesianTensorTrain(ranks, order=order, noise="uniform").fit(X)
         scores = non_negative_parafac_hals(model.reconstruct(), 3, n_iter_max=300, random_state=0).factors[0]
         yield {
-            "Settings": "given" if order else "default",
+            "Settings": "given" if order else "automatic",
             "Order": model.order_,
             "Ranks": model.ranks_,
             "ELBO": model.elbo_,

@@ -1,5 +1,6 @@
 """Arrays as instruments make them: uneven noise, spikes, blanks and copies, empty days and land."""
 
+import warnings
 from pathlib import Path
 
 import dask.array as da
@@ -13,10 +14,12 @@ import bayestensor as bt
 from bayestensor.cli import main
 from bayestensor.completion.kriging import kriged
 from bayestensor.dense.data.sources import StoredSource, open_source
+from bayestensor.dense.noise.dependence import distinct_slices, zero_masks
 from bayestensor.dense.noise.tally import tallied
 from bayestensor.dense.noise.whitening import Whitening
 from bayestensor.dense.train.leverage import slice_leverages
 from bayestensor.dense.train.posterior import VariationalPosterior
+from bayestensor.estimators.arrays.warnings import RankWarning
 from benchmarks.noise import coverage_by_signal, real_array
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -275,3 +278,11 @@ def test_the_summary_and_the_report_tell_of_levels_outliers_and_land(tmp_path, c
     assert main(["reconstruct", model, "-o", filled, "--leave-empty"]) == 0
     assert_array_equal(np.isnan(np.load(filled)[5]), LAND)
     assert np.nanmean(np.load(filled)[5]) == pytest.approx(19, abs=0.3)
+
+
+def test_rare_counts_are_neither_a_mask_nor_outliers():
+    counts = 1.0 * (np.random.default_rng(0).random((10, 9, 8)) < 0.04)
+    assert zero_masks(counts, np.ones(counts.shape, dtype=bool)) == []
+    assert distinct_slices(counts).maps == {}
+    with warnings.catch_warnings(action="ignore", category=RankWarning):
+        assert fit(np.eye(30)).n_outliers_ == 0

@@ -157,13 +157,16 @@ def _fit(values: Array, observed: Array, request: Request, *, fills_fibres: bool
         return _outcome(fit, _under_white_noise(fit))
     rough = _from_low_ranks(fit, values, request)
     if not (fit.search.is_at_floor() and rough.is_exact):
-        fit = _without_outliers(fit, rough, values, request)
+        cleaned = _without_outliers(fit, rough, values, request)
+        # Outliers stand out from noise. Without any, they are the data: rare counts, say.
+        fit = fit if cleaned.search.is_at_floor() else cleaned
     outliers = np.argwhere(observed & ~fit.data.observed)
     record = CellRecord(outliers if len(outliers) else None)
     # Residuals that are rounding, or mostly signal too faint to be found, say nothing of the noise.
     shows_noise = not fit.search.is_at_floor() and fit.search.hidden_variance < _MOSTLY_HIDDEN
     if shows_noise:
         fit = _weighted(fit, rough, request)
+        shows_noise = fit.noise.noise_std > 0
     if not shows_noise or (fit.noise.noise.is_uniform and fit.data.weights.dtype == bool):
         outcome = _outcome(fit, _under_white_noise(fit))
         degrees = fit.noise.noise.degrees if shows_noise else math.inf

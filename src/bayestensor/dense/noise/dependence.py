@@ -24,6 +24,8 @@ _GAP = 1e3
 _CORRELATIONS = np.arange(0.0, 0.8, 0.05)
 # Zeros mark a mask if all but this share of them lie in whole fibres. Those of counts lie anywhere.
 _STRAY_ZEROS = 0.01
+# Among rare counts every zero lies in some fibre of zeros.
+_MOST_MASKED = 0.9
 
 
 class Reduction(NamedTuple):
@@ -54,7 +56,7 @@ def distinct_slices(array: Array) -> Reduction:
         is_empty, first = np.isnan(slices).all(axis=1), dict[int, int]()
         sources = np.array([first.setdefault(hash(row.tobytes()), at) for at, row in enumerate(slices)])
         kept = ((sources == np.arange(size)) | is_empty) & ~is_blank
-        if kept.any() and not kept.all():
+        if kept.any() and not kept.all() and not _may_be_chance(slices[kept & ~is_empty], size):
             places = kept.cumsum() - 1
             maps[axis] = np.where(is_blank, -1, np.where(is_empty, places, places[sources]))
             array = array.compress(kept, axis)
@@ -108,7 +110,7 @@ def zero_masks(values: Array, observed: Array) -> list[Array]:
     """Masks, each with one axis of size 1, of the fibres that were set to zero."""
     zeros = observed & (values == 0)
     masks, total = list[Array](), np.count_nonzero(zeros)
-    if not 0 < total < np.count_nonzero(observed) or values.ndim < 3:
+    if not 0 < total < _MOST_MASKED * np.count_nonzero(observed) or values.ndim < 3:
         return masks
     others = observed & ~zeros
     for axis in np.argsort(values.shape)[::-1]:
@@ -117,7 +119,15 @@ def zero_masks(values: Array, observed: Array) -> list[Array]:
         if np.count_nonzero(zeros & mask) > 2 * np.count_nonzero(mask):
             masks.append(mask)
             zeros = zeros & ~mask
-    return masks if np.count_nonzero(zeros) <= _STRAY_ZEROS * total else []
+    return masks if np.count_nonzero(zeros) <= _STRAY_ZEROS * min(total, np.count_nonzero(others)) else []
+
+
+def _may_be_chance(slices: Array, size: int) -> bool:
+    """Whether these hold so many zeros, as rare counts do, that one of `size` could be blank or a copy."""
+    cells = np.count_nonzero(~np.isnan(slices))
+    return bool(
+        size * (np.count_nonzero(slices == 0) / max(cells, 1)) ** (cells / max(len(slices), 1)) > 0.01
+    )
 
 
 def _without_total(relation: Array, basis: Array) -> Array:

@@ -189,9 +189,9 @@ class _Backfit:
                 variances /= self._spread(term, self.tables[term])
                 continue
             own = self.squares / self.relative * self._spread(term, self.tables[term] / levels.rates)
-            kept = 1 - self.counts / self._spread(term, 2 * levels.shapes)
+            kept = 1 - self.counts * self._spread(term, levels.is_seen / (2 * levels.shapes))
             # The other levels have moved since these sums were taken, so a cell may seem to exceed them.
-            variances *= np.maximum(1 - own / 2, 0.01) / kept
+            variances *= np.maximum(1 - own / 2, 0.01) / np.maximum(kept, 0.01)
         return variances
 
     @staticmethod

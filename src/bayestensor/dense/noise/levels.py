@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import digamma, gammaln, ndtri
 
+from bayestensor.dense.noise.model import NO_NOISE
 from bayestensor.foundations.typing import Array
 
 # From levels that span many decades, to levels whose standard deviations differ by 3%.
@@ -23,6 +24,8 @@ class Levels(NamedTuple):
     rates: Array
     variances: Array
     """1/⟨τ⟩. A group without cells has the mean of the others."""
+    is_seen: Array
+    """Whether each group has residuals beyond rounding."""
     gain: float
     """The log evidence over that of one level for all, less what the prior's shape costs (BIC)."""
     divergence: float
@@ -31,7 +34,7 @@ class Levels(NamedTuple):
 
 def group_levels(squares: Array, counts: Array) -> Levels | None:
     """From each group's sum of squares and degrees of freedom. None unless the data shows them to differ."""
-    seen = (counts > 0) & (squares > 0)
+    seen = (counts > 0) & (squares > NO_NOISE * squares.max())
     halves, sums = counts[seen] / 2, squares[seen] / 2
     if len(sums) < 2:
         return None
@@ -54,6 +57,7 @@ def group_levels(squares: Array, counts: Array) -> Levels | None:
         shapes,
         rates,
         variances,
+        seen,
         float(gain),
         float(-halves @ np.log(known) - np.sum(sums / known) - evidence),
     )

@@ -135,7 +135,8 @@ def fit_complete(data: Source | Train, request: Request, fit_any: Engine, fit_ma
     if is_white or (first.is_exact and not first.has_lone_cell):
         return _outcome(first.choice, request)
     fit, is_noise = robust_fit(first, request.fitted, has_free_ranks=request.ranks is None)
-    if first.is_exact and fit.is_exact:
+    # Outliers stand out from noise. Without any, they are the data: rare counts, say.
+    if fit.is_exact and (first.is_exact or request.ranks is None or not fit.mean.norm()):
         return _outcome(first.choice, request)
     return _described(fit, request, is_noise)
 
