@@ -124,7 +124,7 @@ def zero_masks(values: Array, observed: Array) -> list[Array]:
 
 def _may_be_chance(slices: Array, size: int) -> bool:
     """Whether these hold so many zeros, as rare counts do, that one of `size` could be blank or a copy."""
-    cells = np.count_nonzero(~np.isnan(slices))
+    cells = int(np.count_nonzero(~np.isnan(slices)))
     return bool(
         size * (np.count_nonzero(slices == 0) / max(cells, 1)) ** (cells / max(len(slices), 1)) > 0.01
     )
