@@ -3,12 +3,14 @@
 import functools
 import math
 import statistics
+import time
 import tracemalloc
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 import bayestensor as bt
 from bayestensor.datasets.synthetic import PAPER_RANKS, PAPER_SHAPE, add_noise, random_train
@@ -28,9 +30,10 @@ ARRAYS = {
 def tensor_train_speed() -> Rows:
     """Tensor train: speed beside the peers.
 
-    Random trains at 10 dB. The peers are TensorLy's `tensor_train`, with its default and its randomized SVD,
-    and `teneva.svd`, all at the true ranks. The error is to the clean array, over the best peer's. Memory is
-    the most that a default fit allocates, over the input's size.
+    Random trains at 10 dB. The peer is the quickest for that array, at the true ranks, of TensorLy's
+    `tensor_train` with its default or its randomized SVD and `teneva.svd`: teneva where the first mode is no
+    longer than 10, else the randomized SVD. The error is to the clean array, over the peer's. Memory is the
+    most that a default fit allocates, over the input's size.
     """
     speedups = []
     for name, (shape, ranks) in ARRAYS.items():
@@ -44,19 +47,24 @@ def tensor_train_speed() -> Rows:
 def tensor_train_drawn() -> Rows:
     """Tensor train: shapes drawn at random.
 
-    Ten trains at 10 dB, of 10⁶ to 10⁸ cells, 3 to 6 modes and ranks of 3 to 30, fitted at their true ranks.
-    The peer is the quickest of the three above, and the error is over that peer's.
+    Ten trains at 10 dB, of 10⁶ to 10⁷ cells, 3 to 6 modes and ranks of 3 to 30, fitted at their true ranks.
+    The peer is the quicker of TensorLy's randomized SVD and teneva's full one, and the error is over that
+    peer's. Processor seconds on one thread.
     """
     rng, speedups = np.random.default_rng(2), []
     for _ in range(10):
         shares = rng.dirichlet(np.full(rng.integers(3, 7), 6.0))
-        shape = tuple(max(2, round(size)) for size in 10 ** (rng.uniform(6, 8) * shares))
+        shape = tuple(max(2, round(size)) for size in 10 ** (rng.uniform(6, 7) * shares))
         truth = random_train(shape, feasible_ranks(shape, rng.integers(3, 31, len(shape) - 1).tolist()), rng)
         noisy, _ = add_noise(truth, 10, rng)
-        peers = {name: timed(call) for name, call in _peers(noisy, truth.ranks).items()}
+        peers = {
+            name: _on_one_thread(call)
+            for name, call in _peers(noisy, truth.ranks).items()
+            if name != "TensorLy"
+        }
         name = min(peers, key=lambda name: peers[name][0])
-        given, model = timed(_fitting(noisy, truth.ranks), 3)
-        uniform, _ = timed(_fitting(noisy, truth.ranks, noise="uniform"), 3)
+        given, model = _on_one_thread(_fitting(noisy, truth.ranks), 3)
+        uniform, _ = _on_one_thread(_fitting(noisy, truth.ranks, noise="uniform"), 3)
         speedups.append((peers[name][0] / given, peers[name][0] / uniform))
         row = {
             "Shape": "×".join(map(str, shape)),
@@ -79,7 +87,7 @@ def tensor_train_drawn() -> Rows:
 def tensor_train_growth() -> Rows:
     """Tensor train: ten times the cells along one mode.
 
-    Seconds at the true rank of 6 and 10 dB, for about 10⁶ cells and for ten times as many.
+    Processor seconds on one thread, at the true rank of 6 and 10 dB, for 10⁶ cells and ten times as many.
     """
     for shape, axis in [
         ((8, 16_000, 8), 1),
@@ -89,7 +97,7 @@ def tensor_train_growth() -> Rows:
     ]:
         longer = tuple(size * (10 if at == axis else 1) for at, size in enumerate(shape))
         arrays = (add_noise(random_train(sizes, 6, 0), 10, 1)[0] for sizes in (shape, longer))
-        before, after = (timed(_fitting(array, 6), 3)[0] for array in arrays)
+        before, after = (_on_one_thread(_fitting(array, 6), 3)[0] for array in arrays)
         yield {
             "Longer shape": "×".join(map(str, longer)),
             "Before": before,
@@ -116,8 +124,9 @@ def tensor_train_tiny() -> Rows:
 def tensor_train_shapes() -> Rows:
     """Tensor train: other shapes, each at two sizes.
 
-    Seconds for a default fit and for one at the ranks and order that it found, beside the quicker of
-    TensorLy's two SVDs at those. The trains are at 10 dB; the last two arrays are not low-rank.
+    Processor seconds on one thread for a default fit and for one at the ranks and order that it found, beside
+    the quicker of TensorLy's two SVDs at those. The trains are at 10 dB; the last two arrays are not
+    low-rank.
     """
     rng = np.random.default_rng(0)
 
@@ -143,8 +152,8 @@ def tensor_train_shapes() -> Rows:
             array = make()
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always")
-                default, model = timed(_fitting(array))
-                given, _ = timed(_fitting(array, model.ranks_, order=model.order_))
+                default, model = _on_one_thread(_fitting(array))
+                given, _ = _on_one_thread(_fitting(array, model.ranks_, order=model.order_))
             peers = _peers(array.transpose(model.order_), model.ranks_)
             yield {
                 "Array": name,
@@ -152,7 +161,9 @@ def tensor_train_shapes() -> Rows:
                 "Highest rank": max(model.ranks_),
                 "Default": default,
                 "Given": given,
-                "TensorLy": min(timed(peers[peer])[0] for peer in ("TensorLy", "TensorLy, randomized")),
+                "TensorLy": min(
+                    _on_one_thread(peers[peer])[0] for peer in ("TensorLy", "TensorLy, randomized")
+                ),
                 "Warning": "not low-rank" if any("not low-rank" in str(w.message) for w in caught) else "",
             }
 
@@ -195,24 +206,30 @@ def _beside_peers(shape: Sequence[int], ranks: Any) -> dict[str, Any]:
     truth = random_train(shape, ranks, 0)
     noisy, _ = add_noise(truth, 10, 1)
     repeats = 5 if math.prod(shape) < 10**7 else 1
-    peers = {name: timed(call, repeats) for name, call in _peers(noisy, truth.ranks).items()}
+    name = "teneva" if shape[0] <= 10 else "TensorLy, randomized"
+    peer, cores = timed(_peers(noisy, truth.ranks)[name], repeats)
     given, model = timed(_fitting(noisy, truth.ranks), 2 * repeats + 1)
-    automatic, _ = timed(_fitting(noisy, order="given"), 2 * repeats + 1)
+    automatic, _ = timed(_fitting(noisy, order="given"), repeats)
     default, _ = timed(_fitting(noisy), repeats)
     tracemalloc.start()
     _fitting(noisy)()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    least_error = min((bt.Train(cores) - truth).norm() for _, cores in peers.values())
     return {
-        **{f"{name} (s)": seconds for name, (seconds, _) in peers.items()},
+        "Peer": name,
+        "Peer (s)": peer,
         "Given ranks (s)": given,
-        "Speed-up": min(seconds for seconds, _ in peers.values()) / given,
-        "Error": (model.train_ - truth).norm() / least_error,
+        "Speed-up": peer / given,
+        "Error": (model.train_ - truth).norm() / (bt.Train(cores) - truth).norm(),
         "Automatic ranks (s)": automatic,
         "Default (s)": default,
         "Memory": peak / noisy.nbytes,
     }
+
+
+def _on_one_thread(call: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
+    with threadpool_limits(1):
+        return timed(call, repeats, time.process_time)
 
 
 def _fitting(array: Any, *ranks: Any, **options: Any) -> Callable[[], bt.BayesianTensorTrain]:

@@ -29,13 +29,15 @@ def data_path(name: str) -> Path:
     return folder / name
 
 
-def timed(call: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
+def timed(
+    call: Callable[[], Any], repeats: int = 1, clock: Callable[[], float] = time.perf_counter
+) -> tuple[float, Any]:
     """The shortest time of `repeats` calls in seconds, and the last result."""
     best = float("inf")
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = clock()
         result = call()
-        best = min(best, time.perf_counter() - start)
+        best = min(best, clock() - start)
     return best, result
 
 
