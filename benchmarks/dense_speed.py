@@ -32,8 +32,8 @@ def tensor_train_speed() -> Rows:
 
     Random trains at 10 dB. The peer is the quickest for that array, at the true ranks, of TensorLy's
     `tensor_train` with its default or its randomized SVD and `teneva.svd`: teneva where the first mode is no
-    longer than 10, else the randomized SVD. The error is to the clean array, over the peer's. Memory is the
-    most that a default fit allocates, over the input's size.
+    longer than 10, else the randomized SVD. The error is to the clean array, over the peer's; teneva's
+    is far above TensorLy's. Memory is the most that a default fit allocates, over the input's size.
     """
     speedups = []
     for name, (shape, ranks) in ARRAYS.items():
@@ -49,7 +49,8 @@ def tensor_train_drawn() -> Rows:
 
     Ten trains at 10 dB, of 10⁶ to 10⁷ cells, 3 to 6 modes and ranks of 3 to 30, fitted at their true ranks.
     The peer is the quicker of TensorLy's randomized SVD and teneva's full one, and the error is over that
-    peer's. Processor seconds on one thread.
+    peer's. Processor seconds on one thread. Speed-ups are with the default noise model, and with
+    `noise="uniform"`.
     """
     rng, speedups = np.random.default_rng(2), []
     for _ in range(10):
@@ -122,7 +123,7 @@ def tensor_train_tiny() -> Rows:
 
 @table
 def tensor_train_shapes() -> Rows:
-    """Tensor train: other shapes, each at two sizes.
+    """Tensor train: other shapes.
 
     Processor seconds on one thread for a default fit and for one at the ranks and order that it found, beside
     the quicker of TensorLy's two SVDs at those. The trains are at 10 dB; the last two arrays are not
@@ -145,7 +146,7 @@ def tensor_train_shapes() -> Rows:
         "Rank 50": [lambda n=n: noisy((n,) * 3, 50) for n in (100, 215)],
         "float32, rank 8": [lambda n=n: noisy((n,) * 4, 8).astype(np.float32) for n in (32, 56)],
         "White noise": [lambda n=n: rng.standard_normal((n,) * 3) for n in (100, 215)],
-        "Brownian sheet": [lambda n=n: without_a_gap(n) for n in (100, 215)],
+        "Brownian sheet": [lambda: without_a_gap(100)],
     }
     for name, makers in kinds.items():
         for make in makers:
