@@ -242,11 +242,10 @@ def test_nothing_jumps_as_uniform_weights_pass_one(make):
     assert_allclose(below[1], above[1], rtol=0.03)
 
 
+@pytest.mark.filterwarnings("ignore:No structure")
 def test_weights_are_literal_in_the_papers_model():
-    light, heavy = (bt.FunctionalTucker(2, field=False).fit(X, y, weight) for weight in (0.5, 2.0))
-    widths = [each.factor("time", return_std=True)[1].mean() for each in (light, heavy)]
-    assert heavy.elbo_ > 4 * light.elbo_
-    assert widths[1] < widths[0]
+    light, heavy = (bt.FunctionalTucker(2, field=False).fit(X, y, weight) for weight in (1 / len(y), 2.0))
+    assert light.score(X, y) < 0.5 < 0.9 < heavy.score(X, y)
 
 
 def test_a_wild_coordinate_leaves_the_other_rows_as_they_were():

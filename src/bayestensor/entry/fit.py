@@ -30,7 +30,7 @@ from bayestensor.entry.predictive.targets import CheckedTarget
 from bayestensor.entry.preparation import SETTLED, Prepared, Source, prepared, screened
 from bayestensor.entry.selection import ordering
 from bayestensor.entry.selection.choice import Choice, Chosen, white_noise
-from bayestensor.entry.selection.fields import predicting_field
+from bayestensor.entry.selection.fields import final_field, with_predicting_field
 from bayestensor.entry.selection.overfitting import polished
 from bayestensor.entry.selection.search import FEW_SWEEPS, MANY_SWEEPS, WORTHWHILE
 from bayestensor.entry.selection.smoothness import LONG_CHAIN, with_best_smoothness
@@ -123,9 +123,9 @@ def _modelled(start: Prepared, form: Form, options: Options, settings: Settings)
     if isinstance(form, TensorTrain):
         order = min(fit.form.order, fit.form.order[::-1]) if options.choose_order else form.order
         fit = ordering.facing(fit, order)
-    field = predicting_field(chosen._replace(fit=fit), alone)
+    chosen, field = with_predicting_field(chosen._replace(fit=fit), alone)
 
-    checks = _checks(chosen._replace(fit=fit), field, problem, settings)
+    checks = _checks(chosen, field, problem, settings)
 
     for mode, factor in enumerate(fit.factors):
         if options.choose_ranks or len(factor.mean) > LONG_CHAIN:
@@ -133,7 +133,7 @@ def _modelled(start: Prepared, form: Form, options: Options, settings: Settings)
     resolution.restore(fit)
     put_on(fit, problem.without(None))
     converged = settle(fit, settings, FEW_SWEEPS if overfits else settings.max_iter) or overfits
-    field = predicting_field(chosen._replace(fit=fit), field, is_final=True)
+    field = final_field(chosen, field)
     model = Model(start, fit, chosen.share, field, checks, converged, chosen.limited)
     return _propagated(model, settings) if fit.entries.has_excess else model
 

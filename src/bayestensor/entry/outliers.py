@@ -119,11 +119,16 @@ def _by_cell(alone: Precision) -> Array:
     residual = offsets + alone.times(target - offsets) / diagonal
 
     # An excursion that neighbours share, as a flood is, raises the scale by which each of them is judged.
-    around, own = alone.neighbourhood, np.arange(len(target))
-    count = {1: min(2 * around.scaled.shape[2], _MOST_ADJACENT)}
-    adjacent = around.nearest(around.scaled, count, np.full_like(own, len(own)), own, own)
+    around, own, scale = alone.neighbourhood, np.arange(len(target)), np.full(len(target), typical)
     log_size = np.log(np.maximum(np.abs(residual) * np.sqrt(diagonal) / typical, 1))
-    scale = typical * np.exp(np.median(np.append(log_size, 0)[adjacent], axis=1))
+    far, count = np.flatnonzero(log_size > np.log(_HUBER)), min(2 * around.scaled.shape[2], _MOST_ADJACENT)
+    for kernel in range(len(around.scaled)):
+        adjacent = around.nearest(
+            around.scaled[:, far], {kernel: count}, np.full_like(far, len(own)), own, far
+        )
+        scale[far] = np.maximum(
+            scale[far], typical * np.exp(np.median(np.append(log_size, 0)[adjacent], axis=1))
+        )
     variance = (1 / diagonal - alone.noise).clip(0)
     by_cell = alone.readings.everywhere(
         np.column_stack([target - residual, variance, alone.readings.weight, target, scale])

@@ -12,14 +12,19 @@ from bayestensor.foundations.typing import Array
 
 
 def renumbered(table: Table, modes: Sequence[int]) -> tuple[Table, dict[int, Array]]:
-    """By their mean target, then by where they were read. Also returns each site's new number."""
+    """A fixed shuffle of their order by mean target, then by where they were read.
+
+    Also returns each site's new number.
+    """
     if not modes:
         return table, {}
     units, others = Units.of(table), [mode for mode in range(len(table.n_sites)) if mode not in modes]
     numbers = {}
     for mode in modes:
         weight, target, signature = table.total(partial(_sums, units, mode, others), mode)[0].T
-        numbers[mode] = np.argsort(np.lexsort([signature, np.round(target / weight, 9)]))
+        ranks = np.argsort(np.lexsort([signature, np.round(target / weight, 9)]))
+        # Neighbouring numbers win ties in a search, so they must not give the target away.
+        numbers[mode] = np.random.default_rng(0).permutation(len(ranks))[ranks]
     return table.changed(partial(_renumbered, numbers)), numbers
 
 

@@ -128,8 +128,9 @@ def learned(family: Family, parameters: Array, residuals: Residuals, is_final: b
     """The parameters of highest posterior density. A final call only polishes them, on a larger sample."""
     if parameters is family.start and len(residuals.mean) > _CONDITIONALS:
         parameters = _climbed(family, parameters, residuals, _CONDITIONALS // 4, _MOST_STEPS)[0]
-    size, most_steps = (2 * _CONDITIONALS, 2) if is_final else (_CONDITIONALS, _MOST_STEPS)
-    parameters, sample = _climbed(family, parameters, residuals, size, most_steps)
+    if is_final:
+        return _climbed(family, parameters, residuals, 2 * _CONDITIONALS, 2)[0]
+    parameters, sample = _climbed(family, parameters, residuals, _CONDITIONALS, _MOST_STEPS)
     # A kernel too short to join any two cells is noise by another name, so the data must show more.
     current = sample.log_likelihood(parameters)
     for kernel in (2, 1):
@@ -230,7 +231,9 @@ def _climbed(
         if done % _STEPS_PER_SEARCH == 0:
             sample = Sample.of(family, parameters, residuals, size)
             value = sample.log_posterior(parameters)
-        before, step = value, _trusted_step(*sample.derivatives(parameters))
+        gradient, information = sample.derivatives(parameters)
+        before, step = value, _trusted_step(gradient, information)
+        promised = step @ gradient / 2
         for _ in range(_HALVINGS):
             trial = parameters + step
             trial[-1] = max(trial[-1], floor)
@@ -238,7 +241,7 @@ def _climbed(
                 parameters, value = trial, rival
                 break
             step /= 2
-        if value - before < _TOLERANCE * len(sample.rows):
+        if value == before or max(value - before, promised) < _TOLERANCE * len(sample.rows):
             break
     return parameters, sample
 

@@ -17,6 +17,8 @@ from bayestensor.entry.field.kriging import Kriging
 from bayestensor.entry.field.neighbours import Neighbourhood
 from bayestensor.entry.field.precision import Precision
 from bayestensor.entry.field.space import Space
+from bayestensor.entry.priors import CategoricalPrior, PlacePrior, Prior
+from bayestensor.entry.priors.structural import CycleTerm, StructuralPrior
 from bayestensor.foundations.typing import Array
 
 MOST_POINTS = 2**12
@@ -62,8 +64,10 @@ class Discrepancy:
 
     @cached_property
     def _around(self) -> Neighbourhood:
-        """A new category, a new place or a trend has a variance of its own, and is not remote."""
-        counted = [not self.space.priors[mode].extrapolates for mode in self.space.modes]
+        counted = [
+            not _speaks_for_itself(self.space.priors[mode], len(self.space.priors))
+            for mode in self.space.modes
+        ]
         if all(counted):
             return self._kriging.neighbourhood
         return Neighbourhood(replace(self.covariance, metric=self.covariance.metric * counted), self.points)
@@ -76,3 +80,13 @@ class Discrepancy:
             self.points[:_SAMPLE], self._noise, _FEW_NEIGHBOURS, None, own, own[:_SAMPLE]
         )
         return float(np.quantile(given.variance, CHECKED_SHARE))
+
+
+def _speaks_for_itself(prior: Prior, n_modes: int) -> bool:
+    """A new category, a new place or a later cycle has a variance of its own, and is not remote.
+
+    So has a trend, but not how other modes' functions would bend it.
+    """
+    if isinstance(prior, StructuralPrior):
+        return n_modes == 1 or any(isinstance(term, CycleTerm) for term in prior.terms)
+    return isinstance(prior, CategoricalPrior | PlacePrior)

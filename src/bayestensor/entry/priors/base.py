@@ -28,8 +28,6 @@ class Covariance(ABC):
     """(R,)"""
     learns_lengthscale: bool = True
 
-    extrapolates: ClassVar[bool] = False
-    """Whether it has an account of its own of coordinates unlike any seen."""
     hyperparameters: ClassVar[tuple[str, ...]] = ("variance", "lengthscale")
     """The H fields that hold a number for each component, in the order of steps and gradients."""
 

@@ -99,8 +99,6 @@ def is_ordered(prior: Prior) -> bool:
 class CategoricalPrior(ChainPrior):
     """Sites that share only their level: a chain whose gaps are all infinite."""
 
-    extrapolates = True
-
     @cached_property
     def system(self) -> StateSpace:
         return matern_system(0.5, self.lengthscale, self.variance)

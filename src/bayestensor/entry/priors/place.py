@@ -144,7 +144,6 @@ class PlacePrior(Prior):
     """(R,) the variance that each place has to itself."""
     places: Places = field(kw_only=True)
 
-    extrapolates = True
     hyperparameters: ClassVar[tuple[str, ...]] = (*Prior.hyperparameters, "nugget")
 
     def posterior(self, sites: Sites) -> Smoothed:

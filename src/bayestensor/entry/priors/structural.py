@@ -112,8 +112,6 @@ class StructuralPrior(MaternPrior):
     """So many components may have a term. Its states cost time, and one component serves all who share it."""
     has_matern: bool = True
 
-    extrapolates = True
-
     @classmethod
     def of(cls, matern: MaternPrior, terms: Sequence[Term], most_carriers: float = np.inf) -> Self:
         return cls(**_matern_fields(matern), terms=tuple(terms), most_carriers=most_carriers)

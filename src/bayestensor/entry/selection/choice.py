@@ -13,8 +13,9 @@ from bayestensor.entry.forms import Form
 from bayestensor.entry.inference.ascent import Settings, TableFit, put_on, settle
 from bayestensor.entry.inference.noise import Noise
 from bayestensor.entry.selection import search, start
-from bayestensor.entry.selection.overfitting import TOLERATED_LOSS, gain_on, held_out_gain, held_out_mean
+from bayestensor.entry.selection.overfitting import gain_on, held_out_gain, held_out_mean
 from bayestensor.entry.selection.search import FEW_SWEEPS, WORTHWHILE
+from bayestensor.foundations.comparison import Gain
 from bayestensor.foundations.typing import Array
 
 _MOST_ROUNDS = 5
@@ -66,20 +67,21 @@ class Choice:
         if needs_field:
             return joint
         if isinstance(first.fit.noise, Field):
-            if self._is_better(joint, self._white(joint.fit), margin=WORTHWHILE):
+            if _is_decisive(self._gain(self._white(joint.fit), joint)):
                 return joint
             first = self.under_white_noise(first.fit.form)
-        return joint if self._is_better(joint, first.fit) else first
+        # Where the held-out rows cannot tell, the bound decides, less Akaike's price of the field's parameters.
+        gain, pays = (
+            self._gain(first.fit, joint),
+            joint.fit.elbo - first.fit.elbo > len(self.alone.parameters),
+        )
+        return joint if _is_decisive(gain) or (pays and gain.value > -gain.standard_error) else first
 
-    def _is_better(self, joint: Chosen, white: TableFit, margin: float = 0.0) -> bool:
-        """Beyond doubt on the held-out rows; or by the bound, less its parameters, unless they object."""
-        if self.alone is None or (rows := white.entries.held_out) is None:
-            return False
+    def _gain(self, white: TableFit, joint: Chosen) -> Gain:
+        if (rows := white.entries.held_out) is None:
+            return Gain(0.0, np.inf)
         means = joint.share * held_out_mean(joint.fit) + (1 - joint.share) * self._means_alone()
-        gain = gain_on(rows, held_out_mean(white), means)
-        if not margin and joint.fit.elbo - white.elbo > len(self.alone.parameters):
-            return gain.value > -gain.standard_error
-        return gain.value > margin + max(TOLERATED_LOSS, 2 * gain.standard_error)
+        return gain_on(rows, held_out_mean(white), means)
 
     def _warm(self, form: Form) -> TableFit:
         return start.warm_fit(self.problem, self.resolution, form, self.automatic, self.settings)
@@ -134,6 +136,10 @@ class Choice:
         self.resolution.follow(fit)
         settle(fit, self.settings, 2 * FEW_SWEEPS, FEW_SWEEPS)
         return fit
+
+
+def _is_decisive(gain: Gain) -> bool:
+    return gain.value > WORTHWHILE + 2 * gain.standard_error
 
 
 def white_noise(fit: TableFit) -> Noise:

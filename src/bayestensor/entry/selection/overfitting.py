@@ -14,7 +14,7 @@ from bayestensor.foundations.typing import Array
 # Between the absolute error, which misses a few wild predictions, and the squared, which sees nothing else.
 _POWER = 1.5
 _SWEEPS_BETWEEN_CHECKS = 4
-TOLERATED_LOSS = 0.005
+_TOLERATED_LOSS = 0.005
 
 
 def held_out_mean(fit: TableFit) -> Array:
@@ -59,7 +59,7 @@ def polished(fit: TableFit, settings: Settings) -> tuple[TableFit, bool]:
         rival = fit.copy()
         converged = settle(rival, settings, _SWEEPS_BETWEEN_CHECKS)
         gain = held_out_gain(fit, rival)
-        if gain.value < -max(0.5 * gain.standard_error, TOLERATED_LOSS):
+        if gain.value < -max(0.5 * gain.standard_error, _TOLERATED_LOSS):
             return fit, True
         fit = rival
         if converged:
