@@ -1,12 +1,13 @@
 """The functional models' errors, error bars and times on real tables."""
 
+import time
 from functools import cache
 
 import numpy as np
 import pandas as pd
 
 import bayestensor as bt
-from benchmarks.harness import table, timed
+from benchmarks.harness import table
 from benchmarks.readings import BoostedTrees, readings, rms
 
 MODELS = {
@@ -42,19 +43,17 @@ def checked(model, X, y):
 def five_folds(name, form):
     runs = []
     for X, y, X_test, y_test in readings(name).folds():
-        # The first fit of a process loads the compiled loops, so a quick one is timed twice.
-        seconds, model = timed(lambda X=X, y=y: MODELS[form]().fit(X, y), 2 if "rank" in form else 1)
+        start = time.process_time()
+        model = MODELS[form]().fit(X, y)
+        seconds = time.process_time() - start
         runs.append((seconds, model.ranks_, checked(model, X_test, y_test)))
     return runs
 
 
 @cache
 def peer(name):
-    runs = []
-    for X, y, X_test, y_test in readings(name).folds():
-        seconds, trees = timed(lambda X=X, y=y: BoostedTrees().fit(X, y))
-        runs.append((seconds, rms(trees.predict(X_test) - y_test)))
-    return np.mean(runs, axis=0)
+    folds = readings(name).folds()
+    return np.mean([rms(BoostedTrees().fit(X, y).predict(X_test) - y_test) for X, y, X_test, y_test in folds])
 
 
 @table
@@ -73,10 +72,9 @@ def functional_accuracy():
             "model": form,
             "ranks, fold 0": ranks[0],
             "RMSE": np.mean([rms(fold.error) for fold in rows]),
-            "LightGBM RMSE": peer(name)[1],
+            "LightGBM RMSE": peer(name),
             "MAE": np.mean([fold.error.abs().mean() for fold in rows]),
-            "fit, s": round(np.mean(seconds), 2),
-            "time / LightGBM": round(np.mean(seconds) / peer(name)[0], 2),
+            "fit, CPU s": round(np.mean(seconds), 1),
         }
 
 

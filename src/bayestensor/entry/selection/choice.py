@@ -70,7 +70,7 @@ class Choice:
             if _is_decisive(self._gain(self._white(joint.fit), joint)):
                 return joint
             first = self.under_white_noise(first.fit.form)
-        # Where the held-out rows cannot tell, the bound decides, less Akaike's price of the field's parameters.
+        # Where held-out rows cannot tell, the bound decides, less Akaike's price of the field's parameters.
         gain, pays = (
             self._gain(first.fit, joint),
             joint.fit.elbo - first.fit.elbo > len(self.alone.parameters),
