@@ -14,6 +14,7 @@ import pandas as pd
 import bayestensor as bt
 
 FORMS = {"Tucker": bt.FunctionalTucker, "CP": bt.FunctionalCP}
+AS_IN_THE_PAPER = {"field": False, "likelihood": "gaussian", "noise_by": None}
 # The paper's test RMSE in Tucker and in CP form, by table and rank.
 PAPER = {
     ("pm25", 2): (0.288, 0.296),
@@ -42,13 +43,19 @@ for (target, rank), published in PAPER.items():
         data = us[["lat", "lon", "year"]], us[target], us.fold
     rows[f"{target}, rank {rank}"] = row = {}
     for (form, kind), figure in zip(FORMS.items(), published, strict=True):
-        row[form], row[f"{form}, paper"] = five_fold_rmse(kind(rank), *data), figure
+        row[form], row[f"{form}, paper"] = (
+            five_fold_rmse(
+                kind(rank, **AS_IN_THE_PAPER, kernels=dict.fromkeys(data[0], bt.kernels.Matern())), *data
+            ),
+            figure,
+        )
 results = pd.DataFrame(rows).T
 print(results.round(3))
 
 figure, axes = plt.subplots(2, 2, figsize=(10, 6.5), layout="constrained")
 results.plot.bar(ax=axes[0, 0], color=["C0", "C9", "C3", "C1"], ylabel="test RMSE", rot=25)
-model = bt.FunctionalCP(2).fit(us[["lat", "lon", "year"]], us.temp_f)
+apart = dict.fromkeys(["lat", "lon", "year"], bt.kernels.Matern())
+model = bt.FunctionalCP(2, **AS_IN_THE_PAPER, kernels=apart).fit(us[["lat", "lon", "year"]], us.temp_f)
 for ax, column in zip(axes.flat[1:], ["lat", "lon", "year"], strict=True):
     bt.plot.factors(model, column, ax=ax)
 
