@@ -6,6 +6,9 @@ from hypothesis import settings
 
 # scikit-learn's estimator checks need this before SciPy is imported.
 os.environ.setdefault("SCIPY_ARRAY_API", "1")
+# Parallel workers have a core each, and threaded BLAS stalls when it has to share.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 settings.register_profile("quick", max_examples=20, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

@@ -13,6 +13,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
+from threadpoolctl import threadpool_limits
 
 import bayestensor as bt
 from bayestensor.estimators.arrays.warnings import RankWarning
@@ -180,8 +181,10 @@ def test_threads_and_processes_give_the_serial_results():
     def predictions(kind):
         return kind(2).fit(X, y).predict(X, return_std=True)
 
-    with ThreadPoolExecutor(3) as pool:
-        assert_array_equal(list(pool.map(predictions, MODELS)), list(map(predictions, MODELS)))
+    with threadpool_limits(1):
+        serial = list(map(predictions, MODELS))
+    with threadpool_limits(2), ThreadPoolExecutor(3) as pool:
+        assert_array_equal(list(pool.map(predictions, MODELS)), serial)
 
 
 def test_a_data_array_is_a_table_of_its_cells_and_a_grid_can_be_predicted():
