@@ -13,7 +13,6 @@ import xarray as xr
 
 import bayestensor as bt
 from bayestensor.estimators.arrays import labels
-from bayestensor.estimators.tables import inputs
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(
@@ -33,8 +32,10 @@ LIBRARIES = {
 }
 
 
-def columns_read(X, y="oxygen"):
-    return {column.name: column for column in inputs.training_set(X, y, None, "auto").columns}
+def sites_read(X):
+    """Each column's distinct values, as a quick fit shows them."""
+    model = bt.FunctionalCP(1, max_iter=1, tol=10, field=False, likelihood="gaussian", noise_by=None)
+    return model.fit(X, "oxygen").sites_
 
 
 @pytest.fixture(scope="module")
@@ -45,11 +46,11 @@ def model():
 @pytest.mark.parametrize("convert", LIBRARIES.values(), ids=LIBRARIES)
 def test_columns_of_any_library_go_by_name_and_keep_their_kind(model, convert):
     np.testing.assert_array_equal(model.predict(convert(TABLE.iloc[:, ::-1])), model.predict(TABLE))
-    read, expected = columns_read(convert(TABLE)), columns_read(TABLE)
+    read, expected = sites_read(convert(TABLE)), model.sites_
     assert list(read) == list(expected)
-    for name, column in read.items():
-        assert (column.kind, column.zoned) == (expected[name].kind, expected[name].zoned)
-        np.testing.assert_array_equal(column.sites, expected[name].sites)
+    for name, sites in read.items():
+        assert sites.dtype.kind == expected[name].dtype.kind
+        np.testing.assert_array_equal(sites, expected[name])
 
 
 def test_a_polars_table_gives_the_pandas_fit(model):
@@ -69,24 +70,24 @@ def test_folder_names_are_numbers_dates_or_labels(tmp_path):
         folder.mkdir(parents=True)
         TABLE[["depth", "oxygen"]].to_parquet(folder / "part.parquet")
     (tmp_path / "model.bt").write_bytes(b"PK")
-    read = columns_read(tmp_path)
-    assert [read[name].kind for name in ("year", "day", "station")] == ["number", "datetime", "category"]
-    assert read["station"].sites.tolist() == ["001", "01"]
+    read = sites_read(tmp_path)
+    assert [read[name].dtype.kind for name in ("year", "day", "station")] == ["f", "M", "O"]
+    assert read["station"].tolist() == ["001", "01"]
 
 
 def test_pandas_categories_as_folder_names_stay_labels(tmp_path):
     TABLE.assign(site=pd.Categorical(TABLE.index % 2)).to_parquet(tmp_path, partition_cols=["site"])
-    assert columns_read(tmp_path)["site"].sites.tolist() == ["0", "1"]
+    assert sites_read(tmp_path)["site"].tolist() == ["0", "1"]
 
 
 def test_a_folder_is_read_in_the_schema_of_all_its_files(tmp_path):
     TABLE.assign(depth=1).to_parquet(tmp_path / "a.parquet")
     TABLE.assign(depth=1.5, time=TABLE.time.dt.tz_convert("UTC")).to_parquet(tmp_path / "b.parquet")
-    read = columns_read(tmp_path)
-    assert (read["depth"].sites.tolist(), len(read["time"].sites)) == ([1, 1.5], len(TABLE))
+    read = sites_read(tmp_path)
+    assert (read["depth"].tolist(), len(read["time"])) == ([1, 1.5], len(TABLE))
     TABLE.assign(time=TABLE.time.dt.tz_localize(None)).to_parquet(tmp_path / "c.parquet")
     with pytest.raises(ValueError, match=r"'time'.*c\.parquet.*time zone"):
-        columns_read(tmp_path)
+        sites_read(tmp_path)
 
 
 def test_a_large_xarray_is_read_from_its_file_in_blocks(tmp_path, monkeypatch):
