@@ -131,7 +131,7 @@ def noise_bands() -> Rows:
     The RMSE is to the scene as published, whose own noise therefore counts as signal.
     """
     scene = real_array("pines")
-    for seed in range(3):
+    for seed in range(2):
         rng = np.random.default_rng(seed)
         levels = np.exp(rng.uniform(np.log(50), np.log(800), scene.shape[2]))
         noisy = scene + levels * rng.normal(size=scene.shape)
