@@ -75,7 +75,7 @@ def independent_slices(array: Array, resolution: float) -> Reduction:
             if len(gaps := np.flatnonzero(values[:-1] > _GAP * values[1:])):
                 basis, relations = np.split(vectors, [gaps[-1] + 1], axis=1)
                 if relations.shape[1] == 1:
-                    maps[axis] = _without_total(relations[:, 0], basis)
+                    maps[axis] = _basis_beside(relations[:, 0])
                 elif _are_local(basis):
                     maps[axis] = basis
                 elif values[-1] <= 4 * resolution * values[0]:
@@ -130,7 +130,7 @@ def _may_be_chance(slices: Array, size: int) -> bool:
     )
 
 
-def _without_total(relation: Array, basis: Array) -> Array:
+def _basis_beside(relation: Array) -> Array:
     """A slice that alone has its sign in the relation is made from the others, which keep their own noise."""
     signs = np.sign(relation) * (np.abs(relation) > np.abs(relation).max() / _GAP)
     for sign in (1, -1):
@@ -138,7 +138,8 @@ def _without_total(relation: Array, basis: Array) -> Array:
             made = np.eye(len(relation))
             made[found[0]] -= relation / relation[found[0]]
             return np.delete(made, found[0], axis=1)
-    return basis
+    # A reflection leaves all slices but the first nearly as they are, so that their levels keep a meaning.
+    return np.linalg.qr(relation[:, None], mode="complete")[0][:, 1:]
 
 
 def _are_local(basis: Array) -> bool:
