@@ -11,7 +11,7 @@ from scipy.ndimage import gaussian_filter1d
 import bayestensor as bt
 from bayestensor.dense.train.shapes import degrees_of_freedom
 from bayestensor.foundations.typing import Array
-from benchmarks.harness import Rows, processor_time, table, timed
+from benchmarks.harness import Rows, table, timed
 from benchmarks.noise import real_array, rms
 
 Shape = tuple[int, ...]
@@ -167,7 +167,7 @@ def gaps_coverage() -> Rows:
 def gaps_real() -> Rows:
     """Missing cells: real arrays with 40% of the cells held out at random.
 
-    Default settings, five masks. Coverage is that of `predict_interval` on the held-out cells.
+    With `noise="uniform"`, five masks. Coverage is that of `predict_interval` on the held-out cells.
     """
     for name in REAL:
         full, results = real_array(name), []
@@ -175,7 +175,7 @@ def gaps_real() -> Rows:
             array = _hide(full, 0.4, seed)
             hidden = np.argwhere(np.isnan(array) & ~np.isnan(full))
             truth = full[tuple(hidden.T)]
-            seconds, model = processor_time(partial(bt.BayesianTensorTrain().fit, array))
+            seconds, model = timed(partial(bt.BayesianTensorTrain(noise="uniform").fit, array))
             lower, upper = model.predict_interval(hidden)
             results.append(
                 (rms(model.predict(hidden) - truth), np.mean((lower <= truth) & (truth <= upper)), seconds)
@@ -186,7 +186,7 @@ def gaps_real() -> Rows:
             "Mean RMSE": errors.mean(),
             "Worst RMSE": errors.max(),
             "90% coverage": f"{covered.mean():.1%}",
-            "Median processor time (s)": np.median(times),
+            "Median fit (s)": np.median(times),
         }
 
 
@@ -247,14 +247,14 @@ def gaps_overhead() -> Rows:
 def new_slices() -> Rows:
     """New slices: 20% of the sugar samples held out, with 40% of their cells hidden.
 
-    Default settings. The errors are on the hidden cells, and the baseline is the mean of the fitted samples.
+    With `noise="uniform"`. The errors are on the hidden cells; the baseline is the fitted samples' mean.
     Gaussian peaks are planted in one sample, and compared with the worst of the others; the data reach 409.
     """
     sugar = real_array("sugar")
     peak = np.outer(np.exp(-((np.arange(53) - 30) ** 2) / 8), np.exp(-((np.arange(7) - 3) ** 2) / 2))
     for seed in SEEDS:
         new, known = np.split(sugar[np.random.default_rng(seed).permutation(len(sugar))], [len(sugar) // 5])
-        model, shown = bt.BayesianTensorTrain().fit(known), _hide(new, 0.4, seed)
+        model, shown = bt.BayesianTensorTrain(noise="uniform").fit(known), _hide(new, 0.4, seed)
         hidden = np.isnan(shown) & ~np.isnan(new)
         mean, std = model.transform(shown, return_std=True, include_noise=True)
         baseline = rms((np.ma.masked_invalid(known).mean(axis=0).filled(0) - new)[hidden])
