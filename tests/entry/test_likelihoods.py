@@ -54,9 +54,9 @@ def test_the_predictive_distribution_is_that_of_the_transformed_latent(likelihoo
         return np.exp(likelihood.log_density(LATENT, np.full(3, value), censored))
 
     assert_allclose(chance(1.0, -1), (values < 1) @ chances, atol=3e-4)
-    assert_allclose(chance(0.0, 1), (values > 0) @ chances, atol=3e-4)
+    assert_allclose(chance(0.5, 1), (values > 0.5) @ chances, atol=3e-4)
     if likelihood.name != "gaussian":
-        assert_allclose(chance(0.0), (values == 0) @ chances, atol=3e-4)
+        assert_allclose(chance(0.0), (values <= getattr(likelihood, "floor", 0)) @ chances, atol=3e-4)
         assert not chance(-1.0).any()
     if likelihood.name in ("binary", "count"):
         assert_allclose(chance(1.0), (values == 1) @ chances, atol=3e-4)

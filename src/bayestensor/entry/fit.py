@@ -7,7 +7,8 @@
 5. If the model shows varying noise, or that the first step was misled, go through the others once more.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from bayestensor.entry.field.field import Field
 from bayestensor.entry.field.precision import Precision
 from bayestensor.entry.forms import Form, TensorTrain
 from bayestensor.entry.inference.ascent import Settings, TableFit, put_on, settle
-from bayestensor.entry.likelihoods import propagation
+from bayestensor.entry.likelihoods import Gaussian, propagation
 from bayestensor.entry.likelihoods.propagation import Cavities, Sample
 from bayestensor.entry.predictive.checks import Checks, checked
 from bayestensor.entry.predictive.components import Components
@@ -27,7 +28,9 @@ from bayestensor.entry.predictive.discrepancy import Discrepancy
 from bayestensor.entry.predictive.distribution import Calibration
 from bayestensor.entry.predictive.posterior import Latent, Posterior, relative_noise
 from bayestensor.entry.predictive.targets import CheckedTarget
+from bayestensor.entry.predictive.walks import Walk
 from bayestensor.entry.preparation import SETTLED, Prepared, Source, prepared, screened
+from bayestensor.entry.priors.structural import StructuralPrior
 from bayestensor.entry.selection import ordering
 from bayestensor.entry.selection.choice import Choice, Chosen, white_noise
 from bayestensor.entry.selection.fields import final_field, with_predicting_field
@@ -35,6 +38,7 @@ from bayestensor.entry.selection.overfitting import polished
 from bayestensor.entry.selection.search import FEW_SWEEPS, MANY_SWEEPS, WORTHWHILE
 from bayestensor.entry.selection.smoothness import LONG_CHAIN, with_best_smoothness
 from bayestensor.entry.selection.start import is_flat
+from bayestensor.entry.selection.structure import Structure, with_trend
 from bayestensor.foundations.typing import Array
 
 # Further folds are held out in turn until the error bars rest on this many rows.
@@ -42,6 +46,8 @@ _ENOUGH_HELD_OUT = 1000
 _MOST_REVISIONS = 3
 # The share of the variance of the field alone's errors below which a model can show what that could not.
 _SHARPER = 0.75
+# Errors of less variance are those of approximation, and say nothing of a likelihood.
+_NOISELESS = 1e-6
 
 
 class Options(NamedTuple):
@@ -53,7 +59,8 @@ class Options(NamedTuple):
     find_noise_mode: bool
 
 
-class Model(NamedTuple):
+@dataclass(frozen=True)
+class Model:
     """Of the latent: share × tensor + field."""
 
     prepared: Prepared
@@ -63,6 +70,7 @@ class Model(NamedTuple):
     checks: Checks
     converged: bool
     limited: bool
+    structure: Structure
 
     @property
     def cavities(self) -> Cavities:
@@ -72,6 +80,28 @@ class Model(NamedTuple):
         relative = noise.relative_precision
         profile = None if noise.mode is None or relative is None else (noise.mode, relative)
         return Cavities(noise.variance, profile, moments)
+
+    @cached_property
+    def sample(self) -> Sample:
+        return Sample.of(self.prepared.latents.table, self.cavities, self.prepared.source.problem.n_entries)
+
+    @cached_property
+    def targets(self) -> list[CheckedTarget]:
+        latents, checks, field = self.prepared.latents, self.checks, self.field
+        noise = (field.noise_variance if field else self.fit.noise.variance) * _relative_noise(self.fit)[1]
+        n_targets, targets = len(latents.likelihoods), []
+        for k, likelihood in enumerate(latents.likelihoods):
+            own = checks.where(checks.last_site == k) if n_targets > 1 else checks
+            own_noise, n_entries = (
+                noise + latents.components.by_target[k],
+                self.prepared.source.survey.n_entries[k],
+            )
+            target = CheckedTarget.of(likelihood, own, own_noise, field is not None, n_entries)
+            is_linear = isinstance(likelihood, Gaussian)
+            targets.append(
+                target if is_linear else target.unbiased(self.sample.of_target(k, n_targets), own_noise)
+            )
+        return targets
 
 
 class Result(NamedTuple):
@@ -97,7 +127,7 @@ def fitted(problem: Problem, form: Form, options: Options, settings: Settings) -
         rival = _modelled(mended, form, options, settings)
         model = model if _is_clearly_worse(rival, model) else rival
 
-    fit, latents, targets = model.fit, model.prepared.latents, _targets(model)
+    fit, latents, targets = model.fit, model.prepared.latents, model.targets
     return Result(
         _posterior(model, [target.calibration for target in targets]),
         [Components.of(fit, mode) for mode in range(form.n_modes)],
@@ -116,7 +146,9 @@ def _modelled(start: Prepared, form: Form, options: Options, settings: Settings)
     table = problem.without(problem.first_fold)
     resolution = Resolution(table, problem.priors, problem.noise_mode)
     alone = alone.on(table, None) if alone and options.field is not False else None
-    choice = Choice(problem, resolution, options.choose_ranks, settings, alone)
+    trending = start.structure.trending
+    is_carried_on = bool(trending) or any(isinstance(prior, StructuralPrior) for prior in problem.priors)
+    choice = Choice(problem, resolution, options.choose_ranks, settings, alone, is_carried_on)
     chosen = ordering.choose_with_order(choice, form) if options.choose_order else choice.first(form)
     chosen = choice.final(chosen, needs_field=bool(options.field))
     fit, overfits = polished(chosen.fit, settings)
@@ -130,21 +162,23 @@ def _modelled(start: Prepared, form: Form, options: Options, settings: Settings)
     for mode, factor in enumerate(fit.factors):
         if options.choose_ranks or len(factor.mean) > LONG_CHAIN:
             fit.factors[mode] = with_best_smoothness(factor, fit.noise.count)
+        if mode in trending:
+            fit.factors[mode] = with_trend(fit.factors[mode])
     resolution.restore(fit)
     put_on(fit, problem.without(None))
     converged = settle(fit, settings, FEW_SWEEPS if overfits else settings.max_iter) or overfits
     field = final_field(chosen, field)
-    model = Model(start, fit, chosen.share, field, checks, converged, chosen.limited)
+    model = Model(start, fit, chosen.share, field, checks, converged, chosen.limited, start.structure)
     return _propagated(model, settings) if fit.entries.has_excess else model
 
 
 def _propagated(model: Model, settings: Settings) -> Model:
     """With sites that the whole model has revised."""
-    start, fit, _, field = model[:4]
+    start, fit, field = model.prepared, model.fit, model.field
     for _ in range(_MOST_REVISIONS):
         revision = propagation.revised(start.latents.table, model.cavities, start.latents.components)
         if revision.change < SETTLED:
-            return model._replace(prepared=replace(start, log_normaliser=revision.log_normaliser))
+            return replace(model, prepared=replace(start, log_normaliser=revision.log_normaliser))
         start = start.after(revision)
         table = replace(start.source.problem, table=revision.table).without(None)
         if isinstance(fit.noise, Field):
@@ -155,7 +189,7 @@ def _propagated(model: Model, settings: Settings) -> Model:
         settle(fit, settings, min(FEW_SWEEPS, settings.max_iter))
         if field is not None:
             field = field.reread(table, field.readings.profile)
-        model = model._replace(prepared=start, field=field)
+        model = replace(model, prepared=start, field=field)
     return model
 
 
@@ -169,13 +203,13 @@ def _mended(first: Prepared, model: Model) -> Prepared | None:
     )
     if not is_open or source.problem.first_fold is None:
         return None
-    sample = Sample.of(latest.latents.table, model.cavities, source.problem.n_entries)
-    if not len(sample.mean):
+    if not len((sample := model.sample).mean) or sample.spread < _NOISELESS:
         return None
     is_sharper = first.sample is None or sample.spread < _SHARPER * first.sample.spread
     if is_sharper and (better := latest.better_likelihoods(sample)) is not None:
         return screened(source, better, first.alone)
-    mended = latest.with_noise_mode(sample)
+    # A tensor can take uneven noise for a rough function, which the field alone cannot.
+    mended = latest.with_noise_mode(sample, first.sample)
     has_moved = is_sharper and latest.latents.table is not first.latents.table
     return mended.relearned() if has_moved else None if mended is latest else mended
 
@@ -183,25 +217,10 @@ def _mended(first: Prepared, model: Model) -> Prepared | None:
 def _is_clearly_worse(rival: Model, model: Model) -> bool:
     ratios = [
         new.errors["rows"] / old.errors["rows"]
-        for new, old in zip(_targets(rival), _targets(model), strict=True)
+        for new, old in zip(rival.targets, model.targets, strict=True)
         if old.errors.get("rows") and "rows" in new.errors
     ]
     return bool(ratios and np.mean(ratios) > 1 + WORTHWHILE)
-
-
-def _targets(model: Model) -> list[CheckedTarget]:
-    latents, checks, field = model.prepared.latents, model.checks, model.field
-    noise = (field.noise_variance if field else model.fit.noise.variance) * _relative_noise(model.fit)[1]
-    return [
-        CheckedTarget.of(
-            likelihood,
-            checks.where(checks.last_site == target) if len(latents.likelihoods) > 1 else checks,
-            noise + latents.components.by_target[target],
-            field is not None,
-            model.prepared.source.survey.n_entries[target],
-        )
-        for target, likelihood in enumerate(latents.likelihoods)
-    ]
 
 
 def _checks(chosen: Chosen, field: Precision | None, problem: Problem, settings: Settings) -> Checks:
@@ -219,7 +238,7 @@ def _checks(chosen: Chosen, field: Precision | None, problem: Problem, settings:
 
 
 def _posterior(model: Model, calibrations: list[Calibration]) -> Posterior:
-    start, fit, share, field = model[:4]
+    start, fit, share, field = model.prepared, model.fit, model.share, model.field
     core, noise = fit.core, white_noise(fit)
     space = replace(start.source.problem, priors=[factor.prior for factor in fit.factors]).space
     kriging, discrepancy = None, None
@@ -243,6 +262,11 @@ def _posterior(model: Model, calibrations: list[Calibration]) -> Posterior:
         space,
         kriging,
         discrepancy,
+        [
+            Walk.of(mode, series, mode in model.structure.trending)
+            for mode, series in model.structure.series.items()
+            if getattr(fit.factors[mode].prior, "nu", None) == 0.5
+        ],
     )
 
 

@@ -23,7 +23,7 @@ from bayestensor.entry.likelihoods.latent import Latents, Survey
 from bayestensor.entry.likelihoods.propagation import Cavities, Revision, Sample
 from bayestensor.entry.selection.likelihood import best_of, candidates
 from bayestensor.entry.selection.noise import varying_mode
-from bayestensor.entry.selection.structure import with_structure
+from bayestensor.entry.selection.structure import Structure
 
 SETTLED = 0.05
 """Sites that move the posterior by less than this many standard deviations are left as they are."""
@@ -67,10 +67,14 @@ class Prepared:
     limit: float = np.inf
     """The latent's residual beyond which readings were left out."""
 
+    @cached_property
+    def structure(self) -> Structure:
+        given = self.source.problem
+        return Structure.of(self.latents.table, given.priors, given.periods or [None] * len(given.priors))
+
     def problem(self) -> Problem:
-        """Of the latent, with any trends and cycles."""
-        given, table = self.source.problem, self.latents.table
-        priors = with_structure(table, given.priors, given.periods or [None] * len(given.priors))
+        """Of the latent, with any cycles."""
+        given, table, priors = self.source.problem, self.latents.table, self.structure.priors
         noise_mode = self.noise_mode if given.noise_mode is None else given.noise_mode
         patches = patches_of(self.alone) if self.alone else None
         return replace(given, table=table, priors=priors, noise_mode=noise_mode, patches=patches)
@@ -91,13 +95,14 @@ class Prepared:
         ]
         return None if best == current else [replace(each, offset=0.0, scale=1.0) for each in best]
 
-    def with_noise_mode(self, sample: Sample | None) -> Self:
-        """Itself, unless the sample shows a mode along which the noise varies."""
-        if sample is None or not self.source.finds_noise_mode or self.noise_mode is not None:
+    def with_noise_mode(self, *samples: Sample | None) -> Self:
+        """Itself, unless one of the samples shows a mode along which the noise varies."""
+        if not self.source.finds_noise_mode or self.noise_mode is not None:
             return self
         priors = self.source.problem.priors
-        mode = varying_mode(sample, priors[: len(priors) - (len(self.latents.likelihoods) > 1)])
-        return self if mode is None else replace(self, noise_mode=mode)
+        own = priors[: len(priors) - (len(self.latents.likelihoods) > 1)]
+        modes = (varying_mode(sample, own) for sample in samples if sample is not None)
+        return next((replace(self, noise_mode=mode) for mode in modes if mode is not None), self)
 
     def after(self, revision: Revision) -> Self:
         latents = self.latents._replace(table=revision.table, components=revision.components)

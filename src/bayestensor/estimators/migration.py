@@ -42,7 +42,13 @@ def _table_from_1(content: dict[str, Any]) -> None:
         if factor["kernel"] == "matern" and len(factor["shift"]) > 1
     ]
     state.update(
-        place=None, field=None, discrepancy=None, format_1_variance=rules, n_incomplete=0, n_censored=0
+        place=None,
+        field=None,
+        discrepancy=None,
+        format_1_variance=rules,
+        n_incomplete=0,
+        n_censored=0,
+        walks=[],
     )
 
     target, calibration = state.pop("target"), state.pop("calibration")

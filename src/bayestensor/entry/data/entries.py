@@ -54,6 +54,9 @@ class Table(ABC):
     held_out: "HeldOut | None" = None
     has_excess: bool = False
     """Whether its blocks have an `Excess`."""
+    coupling: float = 0.0
+    """Where a cell's entries differ in information, their scatter and the cell's residual speak of the nugget
+    jointly. This is that cross term, as a sum of squares."""
 
     @abstractmethod
     def reduced(self, function: Callable[[Observed], Part], combine: Callable[[list[Part]], Part]) -> Part:

@@ -69,7 +69,7 @@ class Readings:
             self.seen
         ]
         mean, square, variance = sums.T / self.weight
-        scatter = max((self.weight * self.nugget_share) @ (square - mean**2), 0.0)
+        scatter = max((self.weight * self.nugget_share) @ (square - mean**2) + table.coupling, 0.0)
         freedom = self.nugget_share @ (self.count - 1)
         weight = self.weight / self.nugget_share
         return Residuals(self.points, weight, mean, variance, self.excess, scatter, freedom)

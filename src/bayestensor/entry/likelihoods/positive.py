@@ -1,7 +1,7 @@
 """Readings of zero or more, whose root or logarithm is the latent.
 
 Where a target has zeros, a latent below zero reads as zero. Where it has none, the root gives way to a
-logarithm below the lowest reading, so that values fall towards zero and never reach it.
+logarithm well below the lowest reading, so that values fall towards zero and never reach it.
 """
 
 from dataclasses import dataclass
@@ -51,7 +51,8 @@ class Positive(Likelihood):
         return np.maximum(ratio, self.floor / self.unit) ** self.power * (1 + self.power * below)
 
     def _cell(self, values: Array) -> tuple[Array, Array]:
-        upper = self.transformed(values)
+        # A zero where there were none is whatever lies below the floor.
+        upper = self.transformed(np.where(values > 0, values, self.floor))
         return np.where(values > 0, upper, -np.inf), upper
 
     def _edge(self, threshold: Array) -> Array:

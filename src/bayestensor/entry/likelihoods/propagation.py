@@ -12,7 +12,7 @@ import numpy as np
 from bayestensor.entry.data.blocks import Excess, Observed, scrambled
 from bayestensor.entry.data.entries import Sums, Table
 from bayestensor.entry.field.precision import Precision
-from bayestensor.entry.field.readings import Profile
+from bayestensor.entry.field.readings import Profile, weights
 from bayestensor.entry.inference.moments import Moments
 from bayestensor.entry.likelihoods import intervals
 from bayestensor.foundations.distributions import LOG_TWO_PI
@@ -22,7 +22,7 @@ from bayestensor.foundations.typing import Array
 _DAMPING = 0.75
 # A factorised posterior can give an entry more than all the say in its own fit.
 _MOST_LEVERAGE = 0.9
-_SAMPLED = 2**13
+_SAMPLED = 2**15
 _SALT = np.full(1, 2**42)
 
 
@@ -65,6 +65,17 @@ class Cavities(NamedTuple):
         mean = mean + tensor - (block.target - mean - tensor) * leverage / (1 - leverage)
         return mean, variance + spread / (1 - leverage), noise
 
+    def coupling(self, block: Observed) -> float:
+        """This block's part of `Table.coupling`."""
+        if self.by_cell is None:
+            return 0.0
+        mean, variance, total, average, cell_noise = self.by_cell.take(block.cell, axis=0).T
+        tensor = 0.0 if self.moments is None else self.share * self.moments.mean(block)
+        pull = self.nugget * (average - mean) / (total * (variance + cell_noise) + np.finfo(float).tiny)
+        return float(
+            2 * (weights(self.profile, block) * block.information * pull) @ (block.target - tensor - average)
+        )
+
 
 class VarianceComponents(NamedTuple):
     """The variance that each target has beyond the common noise, and that a gap in each column adds."""
@@ -93,7 +104,7 @@ class Revision(NamedTuple):
 def revised(table: Table, cavities: Cavities, components: VarianceComponents) -> Revision:
     """New sites, and a step of Fisher scoring on the components. The table must be whole."""
     table, (slope, information, totals) = table.revised(partial(_with_new_sites, cavities, components))
-    count, change, log_normaliser, log_variance = totals
+    count, change, log_normaliser, log_variance, coupling = totals
     # Where the data says little, a component stays near the others, on the scale of a prediction's variance.
     ridge, before = np.exp(-2 * log_variance / count), np.concatenate(components)
     after = before + np.linalg.solve(information + ridge * np.eye(len(slope)), slope)
@@ -101,6 +112,7 @@ def revised(table: Table, cavities: Cavities, components: VarianceComponents) ->
     components = VarianceComponents(by_target - by_target.min(), by_gap.clip(0))
     moved = np.abs(np.concatenate(components) - before) / (before + ridge**-0.5)
     table = table.changed(partial(with_components, components, cavities.nugget))
+    table.coupling = float(coupling)
     return Revision(table, components, max(np.sqrt(change / count), moved.max() / 2), float(log_normaliser))
 
 
@@ -138,6 +150,7 @@ def _with_new_sites(
         change,
         block.copies @ np.where(is_exact, 0, mass - density),
         count @ np.log(variance),
+        cavities.coupling(block),
     ]
     block = replace(block, target=target, working=target, excess=old._replace(of_site=of_site))
     return block, (slope, information, np.array(totals))

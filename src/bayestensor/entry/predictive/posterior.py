@@ -15,6 +15,7 @@ from bayestensor.entry.forms.rows import Rows
 from bayestensor.entry.inference.moments import Moments
 from bayestensor.entry.predictive.discrepancy import Discrepancy
 from bayestensor.entry.predictive.distribution import Calibration, Prediction, widened
+from bayestensor.entry.predictive.walks import Walk
 from bayestensor.entry.priors import ChainPrior, PlacePrior, Prior
 from bayestensor.entry.priors.structural import StructuralPrior
 from bayestensor.foundations import packed
@@ -69,6 +70,7 @@ class Posterior:
     space: Space
     field: Kriging | None
     discrepancy: Discrepancy | None
+    walks: Sequence[Walk] = ()
     extra_variance: Callable[[list[Query]], Array | float] | None = None
     """What a model from an older file adds to the signal's variance."""
 
@@ -145,6 +147,9 @@ class Posterior:
             # The larger of the two, but smoothly.
             least = self.discrepancy.variance(self._points(queries), mean)
             prediction = prediction.plus(np.hypot(prediction.signal, least) - prediction.signal)
+        for walk in self.walks:
+            coordinates, at = queries[walk.mode]
+            prediction = prediction.plus(np.maximum(walk.variance(coordinates)[at] - prediction.signal, 0))
         return prediction if self.extra_variance is None else prediction.plus(self.extra_variance(queries))
 
     def _with_field(self, queries: list[Query], tensor: tuple[Array, Array]) -> tuple[Array, Array]:

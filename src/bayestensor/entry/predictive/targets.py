@@ -1,11 +1,13 @@
 """Each target's calibration, noise level and held-out errors."""
 
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import linalg
 
 from bayestensor.entry.likelihoods import Gaussian, Likelihood, intervals
+from bayestensor.entry.likelihoods.propagation import Sample
 from bayestensor.entry.predictive.calibration import calibrated
 from bayestensor.entry.predictive.checks import Checks
 from bayestensor.entry.predictive.distribution import Calibration
@@ -13,6 +15,8 @@ from bayestensor.foundations.mixtures import Mixture
 from bayestensor.foundations.typing import Array
 
 _DRAWS, _ROUNDS = 4, 3
+# The prior standard deviation of a shift, in those of a prediction.
+_SHIFT = 0.1
 
 
 class CheckedTarget(NamedTuple):
@@ -37,6 +41,27 @@ class CheckedTarget(NamedTuple):
         levels = checks.mean if len(checks.mean) else np.zeros(1)
         stds = likelihood.moments(Mixture(levels, noise_std, np.ones(1)))[1]
         return cls(likelihood, calibration, float(linalg.norm(stds) / np.sqrt(len(stds))), errors)
+
+    def unbiased(self, sample: Sample, noise: float) -> Self:
+        """With the latent shifted so that leave-one-out predictions add up to the readings.
+
+        A latent that is not symmetric biases the mean of its transform. Where a few readings rule the sum,
+        the shift is drawn towards zero.
+        """
+        if len(sample.mean) < 2 or sample.censored.any():
+            return self
+        prediction = self.calibration.prediction(sample.mean, sample.variance, sample.noise / noise)
+        latent, std = (
+            self.calibration.mixture(prediction),
+            float(np.sqrt(prediction.signal + prediction.noise).mean()),
+        )
+        size = sample.reading.max() or 1.0
+        means, stds = np.divide(self.likelihood.moments(latent), size)
+        nudged = self.likelihood.moments(latent._replace(means=latent.means + _SHIFT * std))[0] / size
+        slope, shortfall = sample.weight @ (nudged - means), sample.weight @ (sample.reading / size - means)
+        shift = _SHIFT * std * shortfall * slope / (slope**2 + sample.weight @ stds**2 + np.finfo(float).tiny)
+        offset = self.likelihood.offset + self.likelihood.scale * float(np.clip(shift, -std, std))
+        return self._replace(likelihood=replace(self.likelihood, offset=offset))
 
 
 def _calibrated(checks: Checks, noise: float, has_field: bool, n_readings: float) -> Calibration:

@@ -38,6 +38,8 @@ class Choice:
     settings: Settings
     alone: Precision | None
     """The field of the target itself, if the model may have a field."""
+    is_carried_on: bool = False
+    """Whether the tensor has a trend or cycle. The field would not carry its part of those on."""
 
     def first(self, form: Form) -> Chosen:
         """The best ranks under white noise; or a start under that field, if that rivals the first sweeps.
@@ -107,7 +109,7 @@ class Choice:
     def _stacked(self, joint: Chosen) -> Chosen:
         """In the rows that it sees, a tensor takes some of the field's part. Held-out rows say how much."""
         rows = joint.fit.entries.held_out
-        if rows is None:
+        if rows is None or self.is_carried_on:
             return joint
         means, alone, shares = held_out_mean(joint.fit), self._means_alone(), np.linspace(1, 0.125, 8)
         gains = [gain_on(rows, means, share * means + (1 - share) * alone) for share in shares]

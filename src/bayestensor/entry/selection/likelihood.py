@@ -28,6 +28,8 @@ WORTHWHILE = 0.02
 
 # In standard deviations.
 _FAR_FROM_ZERO = 3.0
+# As a share of the lowest reading or limit.
+_FLOOR = 0.25
 _ITERATIONS = 10
 _MOST_SCORED = 2048
 
@@ -44,7 +46,7 @@ def candidates(name: str, survey: Survey, target: int) -> list[Likelihood]:
     kind = LIKELIHOODS[name] if name != "auto" else Count if allows[Count] else Positive
     assert issubclass(kind, Positive)
     powers = POWERS[:-1] if kind is Positive and survey.zeros[target] else POWERS
-    unit, floor = float(survey.size[target]), float(survey.lowest[target]) * (kind is Positive)
+    unit, floor = float(survey.size[target]), _FLOOR * float(survey.lowest[target]) * (kind is Positive)
     ladder: list[Likelihood] = [kind(0.0, 1.0, power, unit, floor) for power in powers]
     return [Gaussian() if name == "auto" else ladder[1], *ladder]
 

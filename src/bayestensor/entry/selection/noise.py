@@ -12,14 +12,15 @@ from bayestensor.foundations.comparison import DECISIVE
 from bayestensor.foundations.typing import Array
 
 _GROUPS = 16
+_WIDE = 0.25
 _SHAPES = 2.0 ** np.arange(-1, 8)[:, None]
 
 
 def varying_mode(sample: Sample, priors: Sequence[Prior]) -> int | None:
     """By the evidence that leave-one-out errors have a Gamma precision for each group of a mode's sites."""
     total = sample.variance + sample.noise + sample.of_site
-    # Errors that are mostly the signal's, or an interval's, say nothing of the noise.
-    if len(total) < 2 * _GROUPS or np.mean(sample.noise / total) < 0.5:
+    # The sites of wide intervals say little of the noise.
+    if len(total) < 2 * _GROUPS or np.mean(sample.of_site / total) > _WIDE:
         return None
     squares = (sample.target - sample.mean) ** 2 / total + np.finfo(float).tiny
     gains = []

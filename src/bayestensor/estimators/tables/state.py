@@ -17,6 +17,7 @@ from bayestensor.entry.predictive.components import Components
 from bayestensor.entry.predictive.discrepancy import Discrepancy
 from bayestensor.entry.predictive.distribution import Calibration
 from bayestensor.entry.predictive.posterior import Latent, Posterior
+from bayestensor.entry.predictive.walks import Walk
 from bayestensor.entry.priors import CategoricalPrior, MaternPrior, PeriodicPrior, PlacePrior, Places, Prior
 from bayestensor.entry.priors.structural import CycleTerm, StructuralPrior, Term, TrendTerm
 from bayestensor.estimators.migration import Format1Variance
@@ -77,6 +78,7 @@ def encoded(fitted: Fitted) -> dict[str, Any]:
         "calibrations": [asdict(calibration) for calibration in posterior.calibrations],
         "field": posterior.field and _encoded_process(posterior.field),
         "discrepancy": posterior.discrepancy and _encoded_process(posterior.discrepancy),
+        "walks": [walk._asdict() for walk in posterior.walks],
         "format_1_variance": getattr(posterior.extra_variance, "state", None),
         "elbo_history": fitted.history,
         "converged": fitted.converged,
@@ -128,6 +130,7 @@ def decoded(state: dict[str, Any], form_type: type[Form]) -> Fitted:
         space,
         state["field"] and _decoded_field(state["field"], space),
         discrepancy and Discrepancy(space, *_decoded_process(discrepancy, space, "values")),
+        [Walk(**walk) for walk in state["walks"]],
         state["format_1_variance"]
         and Format1Variance(state["format_1_variance"], [each.coordinates for each in priors]),
     )
