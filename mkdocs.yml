@@ -53,6 +53,8 @@ nav:
       - scaling.md
   - Tables:
       - functional.md
+      - targets.md
+      - forecasts.md
       - large-tables.md
   - Files and pictures:
       - command-line.md

@@ -52,6 +52,17 @@ def table():
     return X, pd.Series(rng.normal((2 + np.sin(0.9 * days)) * (1 + depth), 0.1), name="salt")
 
 
+def several():
+    """A count, a censored positive target and an angle, with gaps in the coordinates."""
+    X, y = table()
+    Y = pd.DataFrame({"count": (y**2).round(), "salt": y.clip(1.5), "heading": 100 * y % 360})
+    likelihoods = {"count": "count", "salt": "positive", "heading": "angle"}
+    kernel = bt.kernels.Matern() + bt.kernels.Trend() + bt.kernels.Cycle("7D")
+    model = bt.FunctionalCP(2, kernels={"date": kernel}, likelihood=likelihoods, random_state=0)
+    censored = pd.DataFrame({"count": False, "salt": y < 1.5, "heading": False})
+    return model.fit(X.assign(depth=X.depth.mask(X.index < 4)), Y, censored=censored)
+
+
 KERNELS = {"date": bt.kernels.Periodic(timedelta(days=7)), "depth": bt.kernels.Matern(2.5)}
 MODELS = {
     "variational": lambda: bt.BayesianTensorTrain(random_state=np.random.default_rng(0)).fit(array().values),
@@ -64,6 +75,7 @@ MODELS = {
     ),
     "components": lambda: bt.BayesianCP(random_state=0).fit(array()),
     "tucker": lambda: bt.FunctionalTucker([2, 1, 2], noise_by="date", random_state=0).fit(*table()),
+    "several": several,
     "cp": lambda: bt.FunctionalCP(2, kernels=KERNELS, random_state=0).fit(*table()),
     "train": lambda: bt.FunctionalTensorTrain(2, order=["depth", "date", "site"], random_state=0).fit(
         *table()
@@ -72,6 +84,8 @@ MODELS = {
 
 
 def answers(model):
+    if len(getattr(model, "target_names_", ())) > 1:
+        return np.vstack([answers(model.of_target(name)) for name in model.target_names_])
     queries = CELLS if isinstance(model, bt.BayesianTensorTrain | bt.BayesianCP) else ROWS
     mean, std = model.predict(queries, return_std=True)
     density = model.log_predictive_density(queries, np.full(3, 0.5))
