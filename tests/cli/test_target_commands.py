@@ -18,8 +18,8 @@ def test_values_below_a_limit_are_censored(run):
     fitted = run("fit well.csv --target no3 --holdout 0.2 -o well.bt --report")
     assert (fitted["n_observations"], fitted["n_censored"]) == (60, (values < 0.5).sum())
     assert "known only to lie below" in Path("well.html").read_text()
-    (deep,) = run("predict well.bt --grid depth=22")["rows"]
-    assert 0 <= deep["no3_lower"] < 4 * np.exp(-22 / 7) < deep["no3_upper"] < 0.6
+    (deep,) = run("predict well.bt --grid depth=18")["rows"]
+    assert 0 < deep["no3_lower"] < 4 * np.exp(-18 / 7) < deep["no3_upper"] < 0.5
 
 
 def test_a_wide_table_has_several_targets(run, refusal):

@@ -16,7 +16,8 @@ from bayestensor.foundations.typing import Array
 
 _DRAWS, _ROUNDS = 4, 3
 # The prior standard deviation of a shift, in those of a prediction.
-_SHIFT = 0.1
+_SHIFT = 0.5
+_NEWTON_STEPS, _NUDGE = 4, 0.02
 
 
 class CheckedTarget(NamedTuple):
@@ -55,12 +56,23 @@ class CheckedTarget(NamedTuple):
             self.calibration.mixture(prediction),
             float(np.sqrt(prediction.signal + prediction.noise).mean()),
         )
-        size = sample.reading.max() or 1.0
-        means, stds = np.divide(self.likelihood.moments(latent), size)
-        nudged = self.likelihood.moments(latent._replace(means=latent.means + _SHIFT * std))[0] / size
-        slope, shortfall = sample.weight @ (nudged - means), sample.weight @ (sample.reading / size - means)
-        shift = _SHIFT * std * shortfall * slope / (slope**2 + sample.weight @ stds**2 + np.finfo(float).tiny)
-        offset = self.likelihood.offset + self.likelihood.scale * float(np.clip(shift, -std, std))
+        size, shift = sample.reading.max() or 1.0, 0.0
+
+        def moments(shift: float) -> Array:
+            return np.divide(self.likelihood.moments(latent._replace(means=latent.means + shift * std)), size)
+
+        for _ in range(_NEWTON_STEPS):
+            means, stds = moments(shift)
+            slope = sample.weight @ (moments(shift + _NUDGE)[0] - means) / _NUDGE
+            shortfall, pull = (
+                sample.weight @ (sample.reading / size - means),
+                sample.weight @ stds**2 / _SHIFT**2,
+            )
+            step = (slope * shortfall - pull * shift) / (slope**2 + pull + np.finfo(float).tiny)
+            shift += float(np.clip(step, -_SHIFT, _SHIFT))
+            if abs(step) < _NUDGE:
+                break
+        offset = self.likelihood.offset + self.likelihood.scale * std * shift
         return self._replace(likelihood=replace(self.likelihood, offset=offset))
 
 

@@ -69,25 +69,28 @@ def best_of(options: list[Likelihood], current: Likelihood, sample: Sample) -> L
     means, stds = clipped.moments(Mixture(sample.mean, std, np.ones(1)))
     checked = sample._replace(mean=np.maximum(means, sample.reading[sample.reading > 0].min() / 100))
 
+    # Values below a limit are seen by no check. Of the powers that the others allow, the lowest claims least.
+    slack = DECISIVE / 2 * (sample.censored < 0).any()
     best: Likelihood = ladder[0]
     scores = _scores(ladder[0], checked)
+    peak = sample.weight @ scores
     # The density has one peak along the ladder of powers.
     for rival in ladder[1:]:
-        if sample.weight @ ((lower := _scores(rival, checked)) - scores) < 0:
+        if (total := sample.weight @ (lower := _scores(rival, checked))) < peak - slack:
             break
-        best, scores = rival, lower
-    if isinstance(options[0], Gaussian):
-        if isinstance(current, Gaussian):
-            plain = _scores(ladder[0], checked, as_gaussian=True)
-            # At power 1 all is as under the Gaussian but the range. That no reading left it is evidence too.
-            within = special.log_ndtr((sample.mean + current.offset / current.scale) / std)
-            fallback = ladder[0] if -sample.weight @ within > DECISIVE / 2 else current
-            return best if is_clear_gain(scores - plain, sample.weight) else fallback
-        if best is ladder[0] and (means > _FAR_FROM_ZERO * stds).all():
-            best = options[0]
+        best, scores, peak = rival, lower, max(peak, total)
+    if isinstance(current, Gaussian):
+        if is_clear_gain(scores - _scores(ladder[0], checked, as_gaussian=True), sample.weight):
+            return best
+        # At power 1 all is as under the Gaussian but the range. That no reading left it is evidence too.
+        within = special.log_ndtr((sample.mean + current.offset / current.scale) / std)
+        return current if -sample.weight @ within <= DECISIVE / 2 else best if slack else ladder[0]
+    if isinstance(options[0], Gaussian) and best is ladder[0] and (means > _FAR_FROM_ZERO * stds).all():
+        best = options[0]
     assert isinstance(current, Positive)
     own = _scores(replace(current, offset=0.0, scale=1.0), checked)
-    return best if is_clear_gain(scores - own, sample.weight) else current
+    is_safer = slack and isinstance(best, Positive) and best.power < current.power
+    return best if is_safer or is_clear_gain(scores - own, sample.weight) else current
 
 
 def is_clear_gain(gains: Array, weight: Array) -> bool:

@@ -34,8 +34,10 @@ def held_out_gain(fit: TableFit, rival: TableFit) -> Gain:
 
 def gain_on(rows: HeldOut, means: Array, rival_means: Array) -> Gain:
     """Scattered rows and patches have an equal say: their standard scores are pooled, by Stouffer's rule."""
+    # The site of an open interval stands for its log likelihood only in a squared error.
+    power = _POWER if np.isfinite(rows.upper - rows.lower).all() else 2
     losses, scattered = (
-        rows.information * np.abs(rows.target - [means, rival_means]) ** _POWER,
+        rows.information * np.abs(rows.target - [means, rival_means]) ** power,
         rows.patch < 0,
     )
     # Errors in a patch go together, so it is one check.
@@ -45,7 +47,7 @@ def gain_on(rows: HeldOut, means: Array, rival_means: Array) -> Gain:
         paired_sums(losses[0, scattered], losses[1, scattered], rows.count[scattered]),
         paired_sums(by_patch[0], by_patch[1]),
     ]
-    gains = [gain for sums in kinds if np.isfinite((gain := Gain.of(sums, _POWER)).standard_error)]
+    gains = [gain for sums in kinds if np.isfinite((gain := Gain.of(sums, power)).standard_error)]
     if not gains:
         return Gain(0.0, np.inf)
     values, errors = np.array(gains).T
