@@ -1,5 +1,7 @@
 """`BayesianCP` at its defaults, on real and made-up fluorescence."""
 
+from functools import partial
+
 import numpy as np
 import scipy.io
 from scipy.optimize import linear_sum_assignment, nnls
@@ -92,6 +94,25 @@ def by_parafac(X, known, new):
     ), np.nan
 
 
+def other_spectra(rank, random_state, *, widths, ridge, raman, noise, sparse=False):
+    """By another recipe: evenly spaced bands, amounts that fall to a sixth, and a ridge of this width in nm."""
+    rng = np.random.default_rng(random_state)
+    emission, excitation = np.linspace(250, 500, 100)[:, None], np.linspace(230, 380, 32)
+
+    def bands(at, low, high, scale):
+        centres = np.linspace(low, high, rank) + rng.uniform(-6, 6, rank)
+        spectra = np.exp(-(((at - centres) / (scale * rng.uniform(*widths, rank))) ** 2) / 2)
+        return spectra / np.linalg.norm(spectra, axis=0)
+
+    amounts = rng.random((16, rank)) * np.geomspace(1, 1 / 6, rank) * (rng.random((16, rank)) > 0.3 * sparse)
+    truth = [amounts, bands(emission, 300, 450, 1), bands(excitation[:, None], 250, 350, 0.8)]
+    signal = np.einsum("ir,jr,kr->ijk", *truth)
+    ridges = np.exp(-(((emission - excitation) / ridge) ** 2) / 2)
+    ridges += raman * np.exp(-(((emission - 1 / (1 / excitation - 3.4e-4)) / 5) ** 2) / 2)
+    scatter = 0.5 * signal.max() * rng.lognormal(0, 0.3, (16, 1, 1)) * ridges
+    return rng.normal(signal + scatter, noise * (signal.max() + 5 * signal)), truth
+
+
 @table
 def cp_real_components() -> Rows:
     """Components of real fluorescence, over ten seeds.
@@ -114,21 +135,29 @@ def cp_real_components() -> Rows:
 
 @table
 def cp_made_up_components() -> Rows:
-    """Twenty sets of `datasets.fluorescence` with 2 to 8 components in turn, for each row.
+    """Made-up spectra: twenty sets for each row, with 2 to 8 components in turn.
 
-    The coverage is that of the true values by the 90% intervals, in the sets whose count is right.
+    The first four rows are `datasets.fluorescence`. The coverage is that of the true values by the 90%
+    intervals, in the sets whose count is right.
     """
+    made_up = bt.datasets.fluorescence
     cases = {
-        "defaults": {},
-        "no scatter": {"scatter": 0.0},
-        "three times the noise": {"noise": 0.015},
-        "12 × 50 × 16, scatter of 5": {"shape": (12, 50, 16), "scatter": 5.0},
+        "defaults": made_up,
+        "no scatter": partial(made_up, scatter=0.0),
+        "three times the noise": partial(made_up, noise=0.015),
+        "12 × 50 × 16, scatter of 5": partial(made_up, shape=(12, 50, 16), scatter=5.0),
+        "narrow bands, sparse amounts": partial(
+            other_spectra, widths=(10, 18), ridge=4, raman=0, noise=0.005, sparse=True
+        ),
+        "wide ridge, Raman, little noise": partial(
+            other_spectra, widths=(20, 30), ridge=8, raman=0.1, noise=0.002
+        ),
     }
-    for name, options in cases.items():
+    for name, make in cases.items():
         spectra, scores = [], []
         for seed in range(20):
-            X, truth = bt.datasets.fluorescence(2 + seed % 7, random_state=seed, **options)
-            model = bt.BayesianCP(random_state=0).fit(X.to_numpy())
+            X, truth = make(2 + seed % 7, random_state=seed)
+            model = bt.BayesianCP(random_state=0).fit(np.asarray(X))
             if model.ranks_ == (2 + seed % 7,):
                 order = matched(truth, model.factors_)
                 mean, std = spectra_with_errors(model, order)

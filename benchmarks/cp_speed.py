@@ -1,5 +1,6 @@
 """`BayesianCP` against the CP routines of TensorLy and pyttb."""
 
+import logging
 import signal
 import warnings
 from collections.abc import Callable, Iterator
@@ -82,6 +83,7 @@ def within(seconds, call):
 
 
 def given_rank(cases) -> Rows:
+    logging.disable(logging.WARNING)  # pyttb warns of a copy in every step.
     for name, rank, make in cases:
         for nonnegative in (False, True):
             X, truth = make(nonnegative)
@@ -97,7 +99,7 @@ def given_rank(cases) -> Rows:
             with warnings.catch_warnings(action="ignore"):
                 for peer, call in peers(X, rank, nonnegative):
                     seconds, found = within(fastest, call)
-                    if found is not None:
+                    if found is not None and seconds < fastest:
                         fastest, result, winner = seconds, found, peer
             yield {
                 "array": name,
