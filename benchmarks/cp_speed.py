@@ -144,6 +144,7 @@ def cp_default_fit() -> Rows:
     made = bt.datasets.fluorescence(8, random_state=0)[0].to_numpy()
     for name, X in {"amino": amino()[0], "Dorrit": dorrit()[0], "sugar": sugar(), "made up": made}.items():
         ours, model = timed(partial(bt.BayesianCP(random_state=0).fit, X), 2)
+        errors = timed(partial(model.factor, 1, return_std=True))[0]
         mask = np.isfinite(X).astype(float) if np.isnan(X).any() else None
         fit = partial(parafac, np.nan_to_num(X), init="random", mask=mask)
         theirs = sum(
@@ -153,6 +154,7 @@ def cp_default_fit() -> Rows:
             "array": name,
             "components": model.ranks_[0],
             "ours, s": ours,
+            "first error bars, s": errors,
             "TensorLy, s": theirs,
             "ratio": theirs / ours,
         }

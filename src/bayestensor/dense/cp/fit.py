@@ -28,6 +28,7 @@ MOST_CELLS_SEARCHED = 2**20
 MOST_CELLS_WEIGHED = 2**24
 """A complete array with more has no weight for each cell: no level by signal, and no outliers."""
 _BYTES_A_CELL = 160
+_MOST_WEIGHTS_KEPT = 2**17
 _FINAL_ROUNDS = 8
 _PROBE_WIDTH = 10
 
@@ -110,8 +111,8 @@ def fit_cp(data: WeightedArray, request: Request) -> Outcome:
     fit = canonical(fit, nonnegative, request.sample_axis)
     gradients = group_gradients(data, fit.means, fit.precision) if request.learns_noise else None
     errors = functools.partial(errors_of, fit, data.weights, nonnegative, gradients)
-    # Putting them off must not keep an array of the data's size alive.
-    is_deferred = gradients is None and getattr(data.weights.cells, "size", 0) < data.source.size
+    # Putting them off must not keep a large array alive.
+    is_deferred = getattr(data.weights.cells, "size", 0) <= _MOST_WEIGHTS_KEPT
     posterior = CPPosterior.of(
         fit, data.weights, nonnegative, data.unit, noise_std * data.unit, errors if is_deferred else errors()
     )

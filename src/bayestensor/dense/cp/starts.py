@@ -19,6 +19,8 @@ _SPARE_DIRECTIONS = 2
 _MOST_CELLS_WHOLE = 2**21
 _SAMPLED_FIBRES = 1000
 _CLEAR = 0.02
+# Two starts have reached the same fit if their residual sums of squares are this close.
+_TIE = 0.003
 _MOST_STARTS = 8
 # The sweeps of one start, and the multiplications that they may take if that allows fewer.
 _MOST_SWEEPS = 150
@@ -38,12 +40,13 @@ def spectral_start(data: WeightedArray, rank: int, settings: Settings, rng: np.r
         stacked[: basis.shape[1], start : start + len(basis)] = basis.T
     # What lies outside the core is noise, and tells how much of the sum of squares one unit of the ELBO is.
     variance = max(energy - np.vdot(core, core), 1e-13 * energy) / filled.size
-    least_gain, tie = variance * settings.tol * rank * edges[-1] / 100, variance * rank
+    least_gain = variance * settings.tol * rank * edges[-1] / 100
     n_sweeps = int(np.clip(_MOST_WORK / (core.size * rank * core.ndim), 10, _MOST_SWEEPS))
 
     problem = core.ravel(), np.array(core.shape), stacked, edges
     fits: list[tuple[Array, float]] = []
-    for number in range(_MOST_STARTS):
+    # With gaps the core is only near that of the data, and its best fit is worth less.
+    for number in range(_MOST_STARTS if filled is data.source else _MOST_STARTS // 2):
         if number % 2:
             matrices = [
                 rng.random((size, rank)) - (not sign) / 2
@@ -58,9 +61,8 @@ def spectral_start(data: WeightedArray, rank: int, settings: Settings, rng: np.r
         matrices, explained = np.split(fits[0][0].T, edges[1:-1]), fits[0][1]
         # No other components can be better if even the faintest direction of these dwarfs what is left.
         faintest = np.linalg.eigvalsh(math.prod(matrix.T @ matrix for matrix in matrices))[0]
-        if np.vdot(core, core) - explained < _CLEAR * faintest or (
-            fits[1:] and explained - fits[1][1] <= tie
-        ):
+        is_clear = np.vdot(core, core) - explained < _CLEAR * faintest
+        if is_clear or (fits[1:] and explained - fits[1][1] <= _TIE * (energy - explained)):
             break
     matrices = made_feasible(matrices, settings.nonnegative)
     if filled is not data.source:
