@@ -95,7 +95,7 @@ def by_parafac(X, known, new):
 
 
 def other_spectra(rank, random_state, *, widths, ridge, raman, noise, sparse=False):
-    """By another recipe: evenly spaced bands, amounts that fall to a sixth, and a ridge of this width in nm."""
+    """By another recipe: evenly spaced bands, amounts that fall to a sixth, and a `ridge` so wide in nm."""
     rng = np.random.default_rng(random_state)
     emission, excitation = np.linspace(250, 500, 100)[:, None], np.linspace(230, 380, 32)
 
