@@ -166,6 +166,14 @@ def test_cells_sums_and_draws_agree():
     np.testing.assert_array_equal(loaded.factor(1, True), model.factor(1, True))
 
 
+def test_gaps_widen_the_error_bars_under_uniform_noise():
+    X = made_up()[0]
+    complete = fitted(X, 3, noise="uniform").factor(1, return_std=True)[1]
+    X[np.random.default_rng(0).random(X.shape) < 0.5] = np.nan
+    halved = fitted(X, 3, noise="uniform").factor(1, return_std=True)[1]
+    assert np.median(halved / complete) == pytest.approx(2**0.5, rel=0.15)
+
+
 def with_gaps(X, _):
     X[np.random.default_rng(0).random(X.shape) < 0.4] = np.nan
 

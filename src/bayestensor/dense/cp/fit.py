@@ -110,9 +110,11 @@ def fit_cp(data: WeightedArray, request: Request) -> Outcome:
         fit = fit._replace(loadings=ascend(data, fit, settings._replace(to_mode=True)).loadings)
     fit = canonical(fit, nonnegative, request.sample_axis)
     gradients = group_gradients(data, fit.means, fit.precision) if request.learns_noise else None
-    errors = functools.partial(errors_of, fit, data.weights, nonnegative, gradients)
-    # Putting them off must not keep a large array alive.
-    is_deferred = getattr(data.weights.cells, "size", 0) <= _MOST_WEIGHTS_KEPT
+    # Putting the errors off must not keep a large array alive, but the marks of gaps take only a byte each.
+    weights, is_deferred = data.weights, getattr(data.weights.cells, "size", 0) <= _MOST_WEIGHTS_KEPT
+    if weights.cells is not None and not request.learns_noise:
+        weights, is_deferred = Weights({}, weights.cells > 0), True
+    errors = functools.partial(errors_of, fit, weights, nonnegative, gradients)
     posterior = CPPosterior.of(
         fit, data.weights, nonnegative, data.unit, noise_std * data.unit, errors if is_deferred else errors()
     )
