@@ -112,6 +112,8 @@ def revised(table: Table, cavities: Cavities, components: VarianceComponents) ->
     components = VarianceComponents(by_target - by_target.min(), by_gap.clip(0))
     moved = np.abs(np.concatenate(components) - before) / (before + ridge**-0.5)
     table = table.changed(partial(with_components, components, cavities.nugget))
+    # The coupling moves the nugget. As a sum of squares, it is measured in that sum's standard error.
+    moved = np.append(moved, abs(coupling - table.coupling) / (cavities.nugget * np.sqrt(count)))
     table.coupling = float(coupling)
     return Revision(table, components, max(np.sqrt(change / count), moved.max() / 2), float(log_normaliser))
 
