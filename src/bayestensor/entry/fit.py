@@ -209,7 +209,7 @@ def _mended(first: Prepared, model: Model) -> Prepared | None:
     if is_sharper and (better := latest.better_likelihoods(sample)) is not None:
         return screened(source, better, first.alone)
     # A tensor can take uneven noise for a rough function, which the field alone cannot.
-    mended = latest.with_noise_mode(sample, first.sample)
+    mended = latest.with_noise_mode(model.field is None, sample, first.sample)
     has_moved = is_sharper and latest.latents.table is not first.latents.table
     return mended.relearned() if has_moved else None if mended is latest else mended
 

@@ -95,13 +95,13 @@ class Prepared:
         ]
         return None if best == current else [replace(each, offset=0.0, scale=1.0) for each in best]
 
-    def with_noise_mode(self, *samples: Sample | None) -> Self:
+    def with_noise_mode(self, is_white: bool, *samples: Sample | None) -> Self:
         """Itself, unless one of the samples shows a mode along which the noise varies."""
         if not self.source.finds_noise_mode or self.noise_mode is not None:
             return self
         priors = self.source.problem.priors
         own = priors[: len(priors) - (len(self.latents.likelihoods) > 1)]
-        modes = (varying_mode(sample, own) for sample in samples if sample is not None)
+        modes = (varying_mode(sample, own, is_white) for sample in samples if sample is not None)
         return next((replace(self, noise_mode=mode) for mode in modes if mode is not None), self)
 
     def after(self, revision: Revision) -> Self:

@@ -84,7 +84,7 @@ def best_of(options: list[Likelihood], current: Likelihood, sample: Sample) -> L
             return best
         # At power 1 all is as under the Gaussian but the range. That no reading left it is evidence too.
         within = special.log_ndtr((sample.mean + current.offset / current.scale) / std)
-        return current if -sample.weight @ within <= DECISIVE / 2 else best if slack else ladder[0]
+        return current if -sample.weight @ within <= np.log(3) else best if slack else ladder[0]
     if isinstance(options[0], Gaussian) and best is ladder[0] and (means > _FAR_FROM_ZERO * stds).all():
         best = options[0]
     assert isinstance(current, Positive)
