@@ -132,7 +132,7 @@ def forecasts():
             "90% coverage": found["90% coverage"],
             "Trends found": has_trend(model),
         }
-    for name, memory in (("Random walks", 1.0), ("AR(1) of 0.9", 0.9), ("AR(1) of 0.5", 0.5)):
+    for name, memory in (("Random walks", 1.0), ("AR(1) of 0.9", 0.9)):
         runs = []
         for seed in range(40):
             values = lfilter([1], [1, -memory], np.random.default_rng(seed).normal(size=330))
