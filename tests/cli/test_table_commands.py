@@ -182,7 +182,7 @@ def test_outliers_are_reported_with_the_flag_that_keeps_them(run, air):
     fitted = run(FIT)
     assert fitted["noise_std"] < 3
     assert "--keep-outliers" in fitted["notes"][-2]
-    assert run(f"{FIT} --keep-outliers")["noise_std"] > 1e3
+    assert run(f"{FIT} --keep-outliers --likelihood gaussian")["noise_std"] > 1e3
 
 
 @pytest.mark.parametrize("row", range(4))

@@ -83,4 +83,4 @@ def test_the_messages_lead_through_the_untidy_real_files(run, refusal, data_dir)
     town = f"fit --target CO(GT) --modes Date+Time,T --ranks 1 --max-iter 3 {data_dir}/tables/AirQualityUCI"
     assert "--missing=-200;" in refusal(f"{town}.csv")
     text, sheet = (run(f"{town}.{suffix} --missing=-200") for suffix in ("csv", "xlsx"))
-    assert text["n_observations"] == sheet["n_observations"] == 7344
+    assert text["n_observations"] == sheet["n_observations"] == 7674

@@ -210,7 +210,7 @@ def model():
 @pytest.fixture(scope="module")
 def flat_model():
     X, y = weather()
-    kernels = {("b", "a"): Matern(2.5)}
+    kernels = {("b", "a"): Matern(2.5), "t": Matern()}
     return FunctionalTucker(2, kernels=kernels, field=True, **PLAIN).fit(
         X.set_axis(["a", "t", "b"], axis=1), y
     )

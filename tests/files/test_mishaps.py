@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import signal
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -39,7 +40,11 @@ def test_a_full_disk_is_named(tmp_path, suffix, array):
 
 @pytest.mark.parametrize("suffix", STREAMED)
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_stops_a_writer_between_blocks(tmp_path, suffix, number):
+def test_a_signal_stops_a_writer_between_blocks(tmp_path, suffix, number, request):
+    # A shell starts background jobs with SIGINT ignored.
+    request.addfinalizer(
+        partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+    )
     begun = []
 
     def block(values):

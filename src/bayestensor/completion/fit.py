@@ -159,7 +159,9 @@ def _fit(values: Array, observed: Array, request: Request, *, fills_fibres: bool
     if not (fit.search.is_at_floor() and rough.is_exact):
         cleaned = _without_outliers(fit, rough, values, request)
         # Outliers stand out from noise. Without any, they are the data: rare counts, say.
-        fit = fit if cleaned.search.is_at_floor() else cleaned
+        # In thin data, too, a new search can lose the signal that the first one found.
+        is_lost = cleaned.data.count == fit.data.count and cleaned.trial.fit.elbo < fit.trial.fit.elbo
+        fit = fit if cleaned.search.is_at_floor() or is_lost else cleaned
     outliers = np.argwhere(observed & ~fit.data.observed)
     record = CellRecord(outliers if len(outliers) else None)
     # Residuals that are rounding, or mostly signal too faint to be found, say nothing of the noise.

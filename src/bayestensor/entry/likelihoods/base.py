@@ -56,7 +56,9 @@ class Likelihood(ABC):
         """The mean and the standard deviation of a reading."""
         means, stds = np.broadcast_arrays(*np.atleast_2d(latent.means, latent.stds))
         means, stds = self._moments(self.offset + self.scale * means, self.scale * stds)
-        mean, size = latent.weights @ means, stds.max(axis=0) + np.ptp(means, axis=0) + np.finfo(float).tiny
+        # About the first, so that equal means are kept to the last bit.
+        mean = means[0] + latent.weights @ (means - means[0])
+        size = stds.max(axis=0) + np.ptp(means, axis=0) + np.finfo(float).tiny
         return mean, size * np.sqrt(latent.weights @ ((stds / size) ** 2 + ((means - mean) / size) ** 2))
 
     def quantile(self, latent: Mixture, probability: float) -> Array:

@@ -69,7 +69,7 @@ class Choice:
         if needs_field:
             return joint
         if isinstance(first.fit.noise, Field):
-            if _is_decisive(self._gain(self._white(joint.fit), joint)):
+            if self._outdoes_white_noise(joint):
                 return joint
             first = self.under_white_noise(first.fit.form)
         # Where held-out rows cannot tell, the bound decides, less Akaike's price of the field's parameters.
@@ -78,6 +78,15 @@ class Choice:
             joint.fit.elbo - first.fit.elbo > len(self.alone.parameters),
         )
         return joint if _is_decisive(gain) or (pays and gain.value > -gain.standard_error) else first
+
+    def _outdoes_white_noise(self, joint: Chosen) -> bool:
+        """Without a whole search under that. A field may stand in for a component, so one round is tried."""
+        white = self._white(joint.fit)
+        if not _is_decisive(gain := self._gain(white, joint)) or not self.automatic:
+            return _is_decisive(gain)
+        grown = search.best_ranks(white, self.resolution, self.settings, one_round=True)[0]
+        left = self._gain(grown, joint)
+        return _is_decisive(left) and left.value > gain.value / 2
 
     def _gain(self, white: TableFit, joint: Chosen) -> Gain:
         if (rows := white.entries.held_out) is None:

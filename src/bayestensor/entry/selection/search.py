@@ -61,7 +61,9 @@ def first_ranks(form: Form, n_sites: Sequence[int], count: float, max_rank: int 
     return trial.ranks
 
 
-def best_ranks(fit: TableFit, resolution: Resolution, settings: Settings) -> tuple[TableFit, bool]:
+def best_ranks(
+    fit: TableFit, resolution: Resolution, settings: Settings, one_round: bool = False
+) -> tuple[TableFit, bool]:
     """The best fit reached from a warm one, and whether a limit on its size stopped the search."""
     before, fit = fit.form.ranks, _pruned(fit, settings)
     # A rank that did not grow rests until the noise has fallen enough to uncover more.
@@ -87,7 +89,11 @@ def best_ranks(fit: TableFit, resolution: Resolution, settings: Settings) -> tup
         grew = np.greater(rival.form.ranks, fit.form.ranks)
         # Per reading, the bound's rise is the share by which the noise fell. It speaks if the fold is unsure.
         gain = np.clip((rival.elbo - fit.elbo) / fit.noise.count, gain, gain + doubt)
-        if not grew.any() or gain < max(WORTHWHILE, _WORTHWHILE_PER_CORE_ELEMENT * rival.core.mean.size):
+        if (
+            one_round
+            or not grew.any()
+            or gain < max(WORTHWHILE, _WORTHWHILE_PER_CORE_ELEMENT * rival.core.mean.size)
+        ):
             return rival, limited
         rests_above[axes] = np.where(grew, np.inf, _UNCOVERING * rival.noise.variance)[axes]
         # After a step that was partly pruned away, the next is no longer than what stayed.

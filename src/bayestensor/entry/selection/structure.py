@@ -19,6 +19,7 @@ _MOST_HARMONICS = 8
 # A trend, and the two phases of a cycle.
 _MOST_CARRIERS = 3
 _ROUNDS = 3
+_SLOPE_CHANGE = 0.25
 _TUNING_STEPS = 5
 
 
@@ -50,7 +51,8 @@ class Structure(NamedTuple):
                 harmonics, found.series[mode] = _harmonics(series, tried, DECISIVE)
                 pairs = [pair for pair in zip(tried, harmonics, strict=True) if pair[1]]
                 terms: list[Term] = [CycleTerm.started(prior.coordinates, *pair) for pair in pairs]
-                if _has_trend(found.series[mode].coarse()):
+                coarse = found.series[mode].coarse()
+                if _has_trend(coarse) and (periods[mode] or len(priors) == 1 or _keeps_its_slope(coarse)):
                     found.trending.append(mode)
                     terms.insert(0, TrendTerm.started(prior.coordinates))
                 if pairs:
@@ -99,6 +101,16 @@ def _has_trend(series: Series) -> bool:
     line, variances = line_of(series)
     sloped = best_errors(series, line, variances)[1]
     return sloped - best_errors(series, line[:, :1], variances[:1])[1] > np.log(3)
+
+
+def _keeps_its_slope(series: Series) -> bool:
+    """Whether its halves have about the same slope.
+
+    Beside other columns, and off the calendar, any smooth arc would otherwise pass for a trend.
+    """
+    halves = zip(np.array_split(series.times, 2), np.array_split(series.values, 2), strict=True)
+    first, second = (np.polynomial.polynomial.polyfit(times, values, 1)[1] for times, values in halves)
+    return bool(abs(first - second) < _SLOPE_CHANGE * min(abs(first), abs(second)))
 
 
 def _harmonics(series: Series, periods: Sequence[float], needed: float) -> tuple[list[int], Series]:
