@@ -22,6 +22,8 @@ ROWS = pd.DataFrame(
         "date": pd.to_datetime(["2024-01-05", "2023-12-01", "2024-01-20"]),
         "site": ["a", "b", "unseen"],
         "depth": [0.3, 0.55, 1.5],
+        "lon": [3.0, 9.5, 17.0],
+        "lat": [45.0, 50.0, 53.5],
     }
 )
 
@@ -63,6 +65,11 @@ def several():
     return model.fit(X.assign(depth=X.depth.mask(X.index < 4)), Y, censored=censored)
 
 
+def stations():
+    rows = bt.datasets.station_table(12, 8, random_state=0)[["lon", "lat", "date", "temperature"]]
+    return rows.assign(date=rows.date - (rows.date.min() - pd.Timestamp("2024-01-01")))
+
+
 KERNELS = {"date": bt.kernels.Periodic(timedelta(days=7)), "depth": bt.kernels.Matern(2.5)}
 MODELS = {
     "variational": lambda: bt.BayesianTensorTrain(random_state=np.random.default_rng(0)).fit(array().values),
@@ -74,6 +81,7 @@ MODELS = {
         array()
     ),
     "components": lambda: bt.BayesianCP(random_state=0).fit(array()),
+    "map": lambda: bt.FunctionalTucker(2, field=True, random_state=0).fit(stations(), "temperature"),
     "tucker": lambda: bt.FunctionalTucker([2, 1, 2], noise_by="date", random_state=0).fit(*table()),
     "several": several,
     "cp": lambda: bt.FunctionalCP(2, kernels=KERNELS, random_state=0).fit(*table()),

@@ -37,7 +37,7 @@ def test_a_kept_file_still_remembers_its_reading(tmp_path):
 def test_the_manual_describes_every_key_that_is_saved():
     def keys(node):
         if isinstance(node, dict):
-            yield from node
+            yield from (key for key in node if isinstance(key, str))
             for key, value in node.items():
                 # These two are keyed by the user's own names.
                 yield from keys([*value.values()] if key in ("attrs", "coords") else value)

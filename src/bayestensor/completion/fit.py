@@ -159,9 +159,7 @@ def _fit(values: Array, observed: Array, request: Request, *, fills_fibres: bool
     if not (fit.search.is_at_floor() and rough.is_exact):
         cleaned = _without_outliers(fit, rough, values, request)
         # Outliers stand out from noise. Without any, they are the data: rare counts, say.
-        # In thin data, too, a new search can lose the signal that the first one found.
-        is_lost = cleaned.data.count == fit.data.count and cleaned.trial.fit.elbo < fit.trial.fit.elbo
-        fit = fit if cleaned.search.is_at_floor() or is_lost else cleaned
+        fit = fit if cleaned.search.is_at_floor() else cleaned
     outliers = np.argwhere(observed & ~fit.data.observed)
     record = CellRecord(outliers if len(outliers) else None)
     # Residuals that are rounding, or mostly signal too faint to be found, say nothing of the noise.
@@ -283,7 +281,9 @@ def _weighted(plain: CellFit, rough: CellFit, request: Request) -> CellFit:
         # Components that were picked from the noise flatter a fit's leave-one-out errors.
         is_smaller = full.trial.train.n_parameters <= best.trial.train.n_parameters
         is_better = gain.value > 0 or (is_smaller and (full.leaves_plain_noise or not gain.is_clear()))
-        if is_better and full.trial.fit.elbo > best.trial.fit.elbo:
+        # In thin data a new search can lose the signal, and its weights then describe that and not the noise.
+        has_signal = full.search.hidden_variance < _MOSTLY_HIDDEN
+        if is_better and has_signal and full.trial.fit.elbo > best.trial.fit.elbo:
             best = full
     if best.trial is not best.search.best:
         settings = request.settings
