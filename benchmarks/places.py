@@ -21,6 +21,7 @@ TABLES = {
     "Swiss rain": ("swiss_rain.csv", ["x", "y"], "rainfall"),
     "Beijing PM2.5": None,
 }
+TOO_SLOW_FOR_THE_PEER = {"satellite"}
 
 
 class Kriging:
@@ -70,6 +71,8 @@ def fitted(name):
 @cache
 def kriged(name):
     X, y, X_test, *_ = split(name)
+    if name in TOO_SLOW_FOR_THE_PEER:
+        return np.nan, np.nan, np.nan
     fit_seconds, peer = timed(lambda: Kriging().fit(X, y))
     return fit_seconds, *timed(lambda: peer.predict(X_test))
 
