@@ -3,12 +3,14 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 # scikit-learn's estimator checks need this before SciPy is imported.
 os.environ.setdefault("SCIPY_ARRAY_API", "1")
 # Parallel workers have a core each, and threaded BLAS stalls when it has to share.
 if "PYTEST_XDIST_WORKER" in os.environ:
-    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    threadpool_limits(1)  # A plugin may have loaded NumPy already.
 
 settings.register_profile("quick", max_examples=20, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
