@@ -77,9 +77,7 @@ class Model:
         moments, noise = self.fit.moments(), white_noise(self.fit)
         if self.field is not None:
             return Cavities.of(self.field, self.fit.entries, moments, self.share)
-        relative = noise.relative_precision
-        profile = None if noise.mode is None or relative is None else (noise.mode, relative)
-        return Cavities(noise.variance, profile, moments)
+        return Cavities(noise.variance, noise.precision_by_site, moments)
 
     @cached_property
     def sample(self) -> Sample:

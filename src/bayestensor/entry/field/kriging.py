@@ -46,9 +46,8 @@ class Kriging:
         Where readings pin the field down more closely than usual, they pin down the sum: the residuals
         that it is kriged from hold the tensor's error there too.
         """
-        return tensor[0] + field[0], tensor[1] * field[1] / np.maximum(field[1], self.usual_variance) + field[
-            1
-        ]
+        kept = tensor[1] * field[1] / np.maximum(field[1], self.usual_variance)
+        return tensor[0] + field[0], kept + field[1]
 
     def deviations(self, targets: Array, n_draws: int, rng: np.random.Generator) -> Array:
         """Joint draws around the mean, (n_draws, len(targets)), by sequential Gaussian simulation."""

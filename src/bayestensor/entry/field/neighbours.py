@@ -82,3 +82,8 @@ class Neighbourhood:
 
         parts = in_threads(chunk, range(0, max(len(targets), 1), CHUNK))
         return Conditionals(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def left_out_variances(self, points: Array, noise: Array, shares: dict[int, int], count: int) -> Array:
+        """Of the field at the first `count` of its own points, each given the others."""
+        own = np.arange(len(points))
+        return self.conditionals(points[:count], noise, shares, None, own, own[:count]).variance

@@ -105,10 +105,6 @@ class Precision:
         return self.neighbourhood.conditionals(points, self.noise, FOR_FITTING)
 
     def kriging(self, residuals: Array) -> Kriging:
-        points, own = self.readings.points, np.arange(len(residuals))
-        given = self.neighbourhood.conditionals(
-            points[:_SAMPLE], self.noise, FOR_PREDICTING, None, own, own[:_SAMPLE]
-        )
-        kriging = Kriging(self.covariance, points, self.noise, residuals, float(np.median(given.variance)))
-        vars(kriging)["neighbourhood"] = self.neighbourhood
-        return kriging
+        points = self.readings.points
+        usual = np.median(self.neighbourhood.left_out_variances(points, self.noise, FOR_PREDICTING, _SAMPLE))
+        return Kriging(self.covariance, points, self.noise, residuals, float(usual))

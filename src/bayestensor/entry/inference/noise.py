@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from scipy import special
 
 from bayestensor.entry.data.blocks import Observed
 from bayestensor.entry.data.entries import Sums, Table
@@ -13,6 +12,7 @@ from bayestensor.entry.inference.factor import Factor, start
 from bayestensor.entry.inference.moments import Moments
 from bayestensor.entry.priors import Prior
 from bayestensor.entry.priors.structural import StructuralPrior
+from bayestensor.foundations.distributions import Gamma, noise_update
 from bayestensor.foundations.smoother import Sites
 from bayestensor.foundations.typing import Array
 
@@ -42,14 +42,17 @@ class Noise:
         """E[exp(g)] at each site."""
         return None if self.profile is None else _mean_exponential(self.profile)
 
+    @property
+    def precision_by_site(self) -> tuple[int, Array] | None:
+        """Where the noise varies: its mode, and `relative_precision`."""
+        relative = self.relative_precision
+        return None if self.mode is None or relative is None else (self.mode, relative)
+
     def updated(self, squares: float) -> Self:
         """Given the expected sum of squared residuals, each weighted by its relative precision."""
-        prior_rate = 0.5 * _FLOOR * self.count
-        shape, rate = _PRIOR_SHAPE + 0.5 * self.count, prior_rate + 0.5 * max(squares, 0)
-        # At its optimum, the bound on τ is the ratio of the two Gamma normalisers.
-        bound = special.gammaln(shape) - shape * np.log(rate) - 0.5 * self.count * np.log(2 * np.pi)
-        bound -= special.gammaln(_PRIOR_SHAPE) - _PRIOR_SHAPE * np.log(prior_rate)
-        return replace(self, precision=float(shape / rate), bound=float(bound))
+        prior = Gamma(_PRIOR_SHAPE, 0.5 * _FLOOR * self.count)
+        variance, bound = noise_update(self.count, max(squares, 0), prior)
+        return replace(self, precision=float(1 / variance), bound=float(bound))
 
     def on(self, table: Table, moments: Moments | None) -> tuple[Self, Table]:
         return replace(self, count=table.n_seen()), self._weighed(table)

@@ -62,8 +62,7 @@ class Fit(Generic[Part, Source]):
     form: Form
     factors: list[Part]
     core: Core
-    noise: Any
-    """A `NoiseModel`."""
+    noise: NoiseModel
     entries: Source
     has_intercept: bool = True
     history: list[float] = field(default_factory=list)

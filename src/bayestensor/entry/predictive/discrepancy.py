@@ -75,11 +75,8 @@ class Discrepancy:
     @cached_property
     def _checked(self) -> float:
         """The variance that cells have, given the others."""
-        own = np.arange(len(self.points))
-        given = self._around.conditionals(
-            self.points[:_SAMPLE], self._noise, _FEW_NEIGHBOURS, None, own, own[:_SAMPLE]
-        )
-        return float(np.quantile(given.variance, CHECKED_SHARE))
+        variances = self._around.left_out_variances(self.points, self._noise, _FEW_NEIGHBOURS, _SAMPLE)
+        return float(np.quantile(variances, CHECKED_SHARE))
 
 
 def _speaks_for_itself(prior: Prior, n_modes: int) -> bool:

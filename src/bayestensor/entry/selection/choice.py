@@ -102,7 +102,10 @@ class Choice:
         grew = True
         for _ in range(_MOST_ROUNDS):
             fit, has_field = chosen.fit, isinstance(chosen.fit.noise, Field)
-            inverse = fit.noise.inverse if has_field else self.alone.on(fit.entries, _profile(fit))
+            if isinstance(fit.noise, Field):
+                inverse = fit.noise.inverse
+            else:
+                inverse = self.alone.on(fit.entries, white_noise(fit).precision_by_site)
             inverse = inverse.learned(inverse.readings.residuals(fit.entries, fit.moments()))
             rival = Chosen(self._under(fit, inverse), chosen.limited)
             if (has_field and grew) or held_out_gain(fit, rival.fit).value > WORTHWHILE:
@@ -154,8 +157,6 @@ def _is_decisive(gain: Gain) -> bool:
 
 
 def white_noise(fit: TableFit) -> Noise:
-    return fit.noise.white if isinstance(fit.noise, Field) else fit.noise
-
-
-def _profile(fit: TableFit) -> tuple[int, Array] | None:
-    return None if fit.noise.mode is None else (fit.noise.mode, fit.noise.relative_precision)
+    noise = fit.noise.white if isinstance(fit.noise, Field) else fit.noise
+    assert isinstance(noise, Noise)
+    return noise

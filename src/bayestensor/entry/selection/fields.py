@@ -27,7 +27,7 @@ def with_predicting_field(chosen: Chosen, alone: Precision | None) -> tuple[Chos
 def final_field(chosen: Chosen, field: Precision | None) -> Precision | None:
     """The same, learned once more now that the fit has all rows."""
     fit, _, share = chosen
-    if field is None:
+    if field is None or not isinstance(fit.noise, Field):
         return None
     field = replace(fit.noise.inverse, parameters=field.parameters)
     return field.learned(field.readings.residuals(fit.entries, fit.moments(), share), is_final=True)

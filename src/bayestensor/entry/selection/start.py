@@ -47,6 +47,7 @@ def warm_fit(
             fit.factors[mode] = replace(factor, prior=prior, divergence=np.inf)
             fit.history.clear()
     if problem.noise_mode is not None:
+        assert isinstance(fit.noise, Noise)
         fit.noise = fit.noise.varying(problem.noise_mode, problem.priors[problem.noise_mode])
         fit.history.clear()
     if not fit.history:

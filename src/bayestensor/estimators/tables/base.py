@@ -5,8 +5,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from itertools import product
-from math import prod
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,13 +16,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayestensor.entry import fit as engine
 from bayestensor.entry.data.problem import Problem
-from bayestensor.entry.forms import Form, TensorTrain, Tucker
+from bayestensor.entry.forms import Form
 from bayestensor.entry.inference.ascent import Settings
-from bayestensor.entry.priors import Prior
 from bayestensor.estimators.arrays.checks import check_count, check_limits
 from bayestensor.estimators.arrays.warnings import RankWarning
 from bayestensor.estimators.base import Model
 from bayestensor.estimators.progress import progress_line
+from bayestensor.estimators.tables import forms
 from bayestensor.estimators.tables import frames as tables
 from bayestensor.estimators.tables import inputs as table_inputs
 from bayestensor.estimators.tables import state as functional_state
@@ -37,8 +36,6 @@ from bayestensor.estimators.tables.state import Fitted
 from bayestensor.estimators.tables.training import Request
 from bayestensor.foundations.threads import borrowed_threads
 from bayestensor.foundations.typing import Array, Seed
-
-_LARGEST_CORE, _LARGEST_WORK, _LARGEST_WIDTH = 5000, 200_000, 150
 
 
 class FunctionalModel(RegressorMixin, Model):
@@ -98,7 +95,7 @@ class FunctionalModel(RegressorMixin, Model):
         form = self._checked_form(names)
         apart = [*self._apart(form), 0]
         if plan.n_latents > 1:
-            form = _with_target_mode(form, plan.n_latents)
+            form = forms.with_target_mode(form, plan.n_latents)
         finds_noise = isinstance(self.noise_by, str) and self.noise_by == "auto" and "auto" not in names
         options = engine.Options(
             isinstance(self.ranks, str),
@@ -110,7 +107,7 @@ class FunctionalModel(RegressorMixin, Model):
         with progress_line(self.progress, type(self).__name__) as report, borrowed_threads():
             layout, table = Layout.of(plan.stacked_columns, table, self.kernels, apart, plan.n_latents > 1)
             form, priors = layout.by_mode(form), layout.priors(self.kernels)
-            _check_sizes(form, priors, layout)
+            forms.check_sizes(form, priors, layout)
             noise_mode = (
                 None if self.noise_by is None or finds_noise else layout.mode_named(self.noise_by, "noise_by")
             )
@@ -325,23 +322,7 @@ class FunctionalModel(RegressorMixin, Model):
         return [0] * form.n_modes
 
     def _checked_form(self, names: list[Hashable]) -> Form:
-        """At the given ranks, or at rank 1 if they are automatic."""
-        count, given = (
-            self._n_ranks(len(names)),
-            1 if isinstance(self.ranks, str) and self.ranks == "auto" else self.ranks,
-        )
-        ranks = list(given) if np.iterable(given) else [given] * max(count, 1)
-        if not all(isinstance(rank, Integral) and int(rank) >= 1 for rank in ranks):
-            raise ValueError(
-                f"ranks must be 'auto', a positive integer, or a list of them, not {self.ranks!r}."
-            )
-        if self._form_type is TensorTrain and len(ranks) == count + 2 and ranks[0] == ranks[-1] == 1:
-            ranks = ranks[1:-1]
-        if np.iterable(given) and len(ranks) != count:
-            raise ValueError(
-                f"On {len(names)} columns this form takes a list of {count} for ranks, not {self.ranks}."
-            )
-        return self._form_type(len(names), tuple(map(int, ranks[:count])))
+        return forms.at_ranks(self._form_type, self.ranks, self._n_ranks(len(names)), len(names))
 
     def _warn(self, limited: bool, flat: bool) -> None:
         if self.n_outliers_:
@@ -459,32 +440,3 @@ class FunctionalModel(RegressorMixin, Model):
 def _check_probability(name: str, value: Any) -> None:
     if not (isinstance(value, Real) and 0 < float(value) < 1):
         raise ValueError(f"{name} must lie between 0 and 1, such as 0.9, not {value!r}.")
-
-
-def _with_target_mode(form: Form, n_latents: int) -> Form:
-    """Which target a reading is of is one more mode, the last, whose rank is as high as any other."""
-    rank, n_modes = min(max(form.ranks, default=n_latents), n_latents), form.n_modes + 1
-    if isinstance(form, TensorTrain):
-        return TensorTrain(n_modes, (*form.ranks, rank), (*form.order, form.n_modes))
-    return type(form)(n_modes, (*form.ranks, rank) if isinstance(form, Tucker) else form.ranks)
-
-
-def _check_sizes(form: Form, priors: list[Prior], layout: Layout) -> None:
-    for mode, prior in enumerate(priors):
-        if len(prior.lengthscale) not in (1, form.width(mode)):
-            raise ValueError(
-                f"The kernel of {layout.modes[mode].name!r} has {len(prior.lengthscale)} length scales. Give "
-                "one, or fix the ranks and give one for each component."
-            )
-    core_size, width = prod(form.core_shape), max(map(form.width, range(form.n_modes)))
-    if width > _LARGEST_WIDTH:
-        raise ValueError(
-            f"Ranks {form.ranks} give a column {width} latent functions; the limit is {_LARGEST_WIDTH}. "
-            "Use lower ranks, or ranks='auto'."
-        )
-    if core_size > _LARGEST_CORE or form.work() > _LARGEST_WORK:
-        raise ValueError(
-            f"A Tucker core of ranks {form.ranks} has {core_size:,} elements, too large to fit. Use "
-            "FunctionalCP or FunctionalTensorTrain, whose size grows only in step with the number of "
-            "columns, or lower ranks."
-        )
