@@ -10,7 +10,7 @@ import numpy as np
 import scipy.io
 
 import bayestensor as bt
-from bayestensor.dense.cp.products import full_array
+from bayestensor.dense.cp.inference.products import full_array
 from benchmarks.cp_accuracy import amino, dorrit
 from benchmarks.harness import Rows, data_path, table, timed
 

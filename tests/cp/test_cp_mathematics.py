@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bayestensor.dense.cp import diagnostics
-from bayestensor.dense.cp.calibration import calibrated
-from bayestensor.dense.cp.errors import errors_of, group_gradients, slice_groups
-from bayestensor.dense.cp.products import Marginal, Weights, full_array, variance_terms
-from bayestensor.dense.cp.sweeps import Settings, ascend, started_at, sweep
-from bayestensor.dense.cp.updates import positive_rows
-from bayestensor.dense.cp.weighted import WeightedArray
+from bayestensor.dense.cp.inference.products import Marginal, Weights, full_array, variance_terms
+from bayestensor.dense.cp.inference.sweeps import Settings, ascend, started_at, sweep
+from bayestensor.dense.cp.inference.updates import positive_rows
+from bayestensor.dense.cp.inference.weighted import WeightedArray
+from bayestensor.dense.cp.predictive.calibration import calibrated
+from bayestensor.dense.cp.predictive.errors import errors_of, group_gradients, slice_groups
+from bayestensor.dense.cp.selection import diagnostics
 from bayestensor.dense.data.sources import Source
 from bayestensor.foundations import packed
 

@@ -8,7 +8,7 @@ from matplotlib.colors import LogNorm
 from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri
 
-from bayestensor.dense.cp.diagnostics import SAME
+from bayestensor.dense.cp.selection.diagnostics import SAME
 from bayestensor.estimators.description import (
     Mode,
     figure,

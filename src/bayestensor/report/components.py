@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from bayestensor.dense.cp import candidates
+from bayestensor.dense.cp.selection import candidates
 from bayestensor.estimators.description import figure, listed, modes_of
 
 _OBJECTIONS = {

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestensor.dense.cp.candidates import Candidate
-from bayestensor.dense.cp.errors import errors_of, group_gradients
-from bayestensor.dense.cp.posterior import CPPosterior, canonical
-from bayestensor.dense.cp.products import Weights, full_array
-from bayestensor.dense.cp.search import Search
-from bayestensor.dense.cp.starts import spectral_start, tucker_core
-from bayestensor.dense.cp.sweeps import Fit, Loadings, Settings, ascend
-from bayestensor.dense.cp.weighted import WeightedArray
-from bayestensor.dense.cp.weighting import State, Weighting, in_passes
+from bayestensor.dense.cp.inference.products import Weights, full_array
+from bayestensor.dense.cp.inference.sweeps import Fit, Loadings, Settings, ascend
+from bayestensor.dense.cp.inference.weighted import WeightedArray
+from bayestensor.dense.cp.inference.weighting import State, Weighting, in_passes
+from bayestensor.dense.cp.predictive.errors import errors_of, group_gradients
+from bayestensor.dense.cp.predictive.posterior import CPPosterior, canonical
+from bayestensor.dense.cp.selection.candidates import Candidate
+from bayestensor.dense.cp.selection.search import Search
+from bayestensor.dense.cp.selection.starts import spectral_start, tucker_core
 from bayestensor.dense.data.products import Sample
 from bayestensor.dense.data.sources import Source
 from bayestensor.dense.noise import learning

@@ -8,10 +8,10 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from bayestensor.dense.cp.candidates import Candidate
-from bayestensor.dense.cp.errors import leverages
 from bayestensor.dense.cp.fit import Request, fit_cp
-from bayestensor.dense.cp.posterior import CPPosterior
+from bayestensor.dense.cp.predictive.errors import leverages
+from bayestensor.dense.cp.predictive.posterior import CPPosterior
+from bayestensor.dense.cp.selection.candidates import Candidate
 from bayestensor.estimators.arrays import checks
 from bayestensor.estimators.arrays.base import ArrayModel, unlabelled
 from bayestensor.estimators.arrays.cp import inputs

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayestensor.dense.cp.fit import MOST_CELLS_SEARCHED, MOST_CELLS_WEIGHED, weighted
-from bayestensor.dense.cp.weighted import WeightedArray
+from bayestensor.dense.cp.inference.weighted import WeightedArray
 from bayestensor.dense.data.blocks import slabs
 from bayestensor.dense.data.observations import Observations
 from bayestensor.dense.data.sources import MissingCells, Source, open_source

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from bayestensor.dense.cp.calibration import calibrated
-from bayestensor.dense.cp.new_slices import ScoredSlices
-from bayestensor.dense.cp.posterior import CPPosterior
+from bayestensor.dense.cp.predictive.calibration import calibrated
+from bayestensor.dense.cp.predictive.new_slices import ScoredSlices
+from bayestensor.dense.cp.predictive.posterior import CPPosterior
 from bayestensor.dense.noise.model import NoiseModel
 from bayestensor.estimators.arrays.labels import Labels, is_labelled
 from bayestensor.estimators.arrays.slices import SliceStack

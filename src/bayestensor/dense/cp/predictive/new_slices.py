@@ -5,11 +5,11 @@ import functools
 import numpy as np
 from scipy.special import chdtri
 
-from bayestensor.dense.cp.errors import group_gradients, jackknifed, slice_groups
-from bayestensor.dense.cp.posterior import CPPosterior
-from bayestensor.dense.cp.products import Weights, full_array, summed_over
-from bayestensor.dense.cp.updates import normal_rows, positive_modes
-from bayestensor.dense.cp.weighted import WeightedArray
+from bayestensor.dense.cp.inference.products import Weights, full_array, summed_over
+from bayestensor.dense.cp.inference.updates import normal_rows, positive_modes
+from bayestensor.dense.cp.inference.weighted import WeightedArray
+from bayestensor.dense.cp.predictive.errors import group_gradients, jackknifed, slice_groups
+from bayestensor.dense.cp.predictive.posterior import CPPosterior
 from bayestensor.dense.data.sources import Source
 from bayestensor.dense.noise.model import NoiseModel
 from bayestensor.dense.noise.tails import outlier_limit

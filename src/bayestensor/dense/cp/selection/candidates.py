@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestensor.dense.cp import diagnostics
-from bayestensor.dense.cp.products import Weights
-from bayestensor.dense.cp.sweeps import Fit, Loadings, Settings, ascend
-from bayestensor.dense.cp.weighted import WeightedArray
-from bayestensor.dense.cp.weighting import State, Weighting
+from bayestensor.dense.cp.inference.products import Weights
+from bayestensor.dense.cp.inference.sweeps import Fit, Loadings, Settings, ascend
+from bayestensor.dense.cp.inference.weighted import WeightedArray
+from bayestensor.dense.cp.inference.weighting import State, Weighting
+from bayestensor.dense.cp.selection import diagnostics
 from bayestensor.dense.data.sources import Source
 
 UNSUPPORTED = "adds nothing"

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bayestensor.dense.cp import diagnostics
-from bayestensor.dense.cp.candidates import ISOLATED, SPLIT, UNSUPPORTED, Candidate, judged
-from bayestensor.dense.cp.products import Weights, full_array, summed_over
-from bayestensor.dense.cp.starts import made_feasible, spectral_start
-from bayestensor.dense.cp.sweeps import Fit, Settings, ascend, started_at
-from bayestensor.dense.cp.weighted import WeightedArray
-from bayestensor.dense.cp.weighting import State, Weighting
+from bayestensor.dense.cp.inference.products import Weights, full_array, summed_over
+from bayestensor.dense.cp.inference.sweeps import Fit, Settings, ascend, started_at
+from bayestensor.dense.cp.inference.weighted import WeightedArray
+from bayestensor.dense.cp.inference.weighting import State, Weighting
+from bayestensor.dense.cp.selection import diagnostics
+from bayestensor.dense.cp.selection.candidates import ISOLATED, SPLIT, UNSUPPORTED, Candidate, judged
+from bayestensor.dense.cp.selection.starts import made_feasible, spectral_start
 from bayestensor.dense.data.sources import Source
 from bayestensor.foundations.typing import Array, Report
 

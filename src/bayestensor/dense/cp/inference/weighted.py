@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from bayestensor.dense.cp.products import Marginal, SquaredResidual, Weights, summed_over
+from bayestensor.dense.cp.inference.products import Marginal, SquaredResidual, Weights, summed_over
 from bayestensor.dense.data.sources import Source
 from bayestensor.foundations.typing import Array
 

@@ -7,11 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayestensor.dense.cp import diagnostics
-from bayestensor.dense.cp.errors import Errors
-from bayestensor.dense.cp.products import Weights, full_array, variance_terms
-from bayestensor.dense.cp.response import row_grams, row_precisions
-from bayestensor.dense.cp.sweeps import Fit, Loadings
+from bayestensor.dense.cp.inference.products import Weights, full_array, variance_terms
+from bayestensor.dense.cp.inference.sweeps import Fit, Loadings
+from bayestensor.dense.cp.predictive.errors import Errors
+from bayestensor.dense.cp.predictive.response import row_grams, row_precisions
+from bayestensor.dense.cp.selection import diagnostics
 from bayestensor.dense.results import Selection
 from bayestensor.foundations import packed
 from bayestensor.foundations.typing import Array

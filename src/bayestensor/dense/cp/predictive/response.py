@@ -14,8 +14,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.linalg import block_diag
 
-from bayestensor.dense.cp.products import Weights, onto_axis
-from bayestensor.dense.cp.sweeps import Fit
+from bayestensor.dense.cp.inference.products import Weights, onto_axis
+from bayestensor.dense.cp.inference.sweeps import Fit
 from bayestensor.foundations import packed
 from bayestensor.foundations.memory import require_memory
 from bayestensor.foundations.typing import Array

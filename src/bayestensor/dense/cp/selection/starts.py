@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayestensor.dense.cp.core_fit import fit_core
-from bayestensor.dense.cp.products import full_array, outer_columns
-from bayestensor.dense.cp.sweeps import Fit, Settings, ascend, started_at
-from bayestensor.dense.cp.weighted import WeightedArray
+from bayestensor.dense.cp.inference.products import full_array, outer_columns
+from bayestensor.dense.cp.inference.sweeps import Fit, Settings, ascend, started_at
+from bayestensor.dense.cp.inference.weighted import WeightedArray
+from bayestensor.dense.cp.selection.core_fit import fit_core
 from bayestensor.dense.data.products import Compression, Sample
 from bayestensor.dense.data.sources import Source
 from bayestensor.foundations.typing import Array

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestensor.dense.cp.products import GroupGradients, Weights
-from bayestensor.dense.cp.response import LinearResponse
-from bayestensor.dense.cp.sweeps import Fit
-from bayestensor.dense.cp.weighted import WeightedArray
+from bayestensor.dense.cp.inference.products import GroupGradients, Weights
+from bayestensor.dense.cp.inference.sweeps import Fit
+from bayestensor.dense.cp.inference.weighted import WeightedArray
+from bayestensor.dense.cp.predictive.response import LinearResponse
 from bayestensor.dense.linalg import fixed_generator
 from bayestensor.foundations import packed
 from bayestensor.foundations.typing import Array

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestensor.dense.cp.products import SummedSquares, Weights, full_array, variance_terms
-from bayestensor.dense.cp.sweeps import Fit, Settings, ascend, log_likelihood
-from bayestensor.dense.cp.weighted import WeightedArray
+from bayestensor.dense.cp.inference.products import SummedSquares, Weights, full_array, variance_terms
+from bayestensor.dense.cp.inference.sweeps import Fit, Settings, ascend, log_likelihood
+from bayestensor.dense.cp.inference.weighted import WeightedArray
 from bayestensor.dense.noise import learning
 from bayestensor.dense.noise.levels import group_levels
 from bayestensor.dense.noise.model import NoiseModel

@@ -1,0 +1,1 @@
+"""Where the components start, and how many of them are kept."""
