@@ -132,6 +132,13 @@ def test_a_table_on_two_sheets_needs_a_choice(tmp_path):
     assert_clean(read_table([tmp_path / "a.xlsx"], "pm25", options=TableOptions(sheet="new")))
 
 
+def test_a_merged_cell_counts_for_each_of_its_rows(tmp_path):
+    # pandas merges the cells of an index's outer level.
+    CLEAN.set_index(["station", "date"]).sort_index().to_excel(tmp_path / "a.xlsx", startrow=2, startcol=1)
+    assert pd.read_excel(tmp_path / "a.xlsx", header=2, engine="openpyxl").station.count() == 3
+    assert_clean(read_table([tmp_path / "a.xlsx"], "pm25", list(CLEAN.columns[:3])))
+
+
 def test_files_in_different_dialects_are_stacked(read):
     # The first has no day after the 12th, so the second must settle it.
     first = CLEAN[:3].to_csv(index=False, date_format="%d/%m/%Y")

@@ -45,7 +45,7 @@ def grids_in(path: Path, options: TableOptions) -> list[Grid]:
     delimiter = None
     if suffix(path) in formats.WORKBOOKS:
         sheets = read_sheets(path, options.sheet)
-        tables = {name: [list(map(cell_text, row)) for row in rows] for name, rows in sheets.items()}
+        tables = {name: [list(map(cell_text, row)) for row in rows] for name, (rows, _) in sheets.items()}
     else:
         lines = file_text(path, options.encoding).split("\n")
         with reading_as("a matrix", path):

@@ -4,30 +4,41 @@ import datetime
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from python_calamine import CalamineWorkbook
 
-from bayestensor.files.formats import FileError, folded, listing, reading_as
+from bayestensor.files.formats import FileError, folded, listing, reading_as, suffix
 from bayestensor.files.remedies import Refusal, Remedy
 from bayestensor.files.tables.cells import HEAD_ROWS, Cells, find_header
 
 
-def read_sheets(path: Path, sheet: str | None) -> dict[str, list[list[Any]]]:
+class Sheet(NamedTuple):
+    rows: list[list[Any]]
+    merged: list[tuple[tuple[int, int], tuple[int, int]]]
+    """The first and the last (row, column) of each merged cell, whose value stands in the first."""
+
+
+def read_sheets(path: Path, sheet: str | None) -> dict[str, Sheet]:
     with reading_as("a spreadsheet", path), CalamineWorkbook.from_path(path) as book:
         names = [name for name in book.sheet_names if sheet is None or folded(name) == folded(sheet)]
         if not names:
             raise FileError(f"{path} has no sheet {sheet!r}. Its sheets are: {listing(book.sheet_names)}")
-        return {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
+        tells_merged = suffix(path) != ".ods"
+        loaded = {name: book.get_sheet_by_name(name, load_merged_cells=tells_merged) for name in names}
+        return {
+            name: Sheet(one.to_python(skip_empty_area=False), one.merged_cell_ranges if tells_merged else [])
+            for name, one in loaded.items()
+        }
 
 
 def read_workbook(path: Path, wanted: Collection[str], sheet: str | None) -> Cells:
     sheets = read_sheets(path, sheet)
     headers = {
         name: find_header([list(map(cell_text, row)) for row in rows[:HEAD_ROWS]], wanted)
-        for name, rows in sheets.items()
+        for name, (rows, _) in sheets.items()
         if rows
     }
     if not headers:
@@ -35,14 +46,21 @@ def read_workbook(path: Path, wanted: Collection[str], sheet: str | None) -> Cel
     most = max(named for _, named in headers.values())
     best = [name for name, (_, named) in headers.items() if named == most]
     # A note that mentions the target is not a table.
-    best = [name for name in best if sum(cell != "" for cell in sheets[name][headers[name][0]]) > 1] or best
+    best = [
+        name for name in best if sum(cell != "" for cell in sheets[name].rows[headers[name][0]]) > 1
+    ] or best
     if most and len(best) > 1:
         raise Refusal(
             f"{path} has these columns on several sheets ({listing(best)}); choose with --sheet",
             Remedy(("--sheet NAME",), {"sheet": best[0]}),
         )
 
-    rows, header = sheets[best[0]], headers[best[0]][0]
+    (rows, merged), header = sheets[best[0]], headers[best[0]][0]
+    for (top, left), (bottom, right) in merged:
+        # One that spans columns is a title or a remark.
+        if top > header and left == right < len(rows[header]):
+            for row in rows[top + 1 : bottom + 1]:
+                row[left] = rows[top][left]
     body = rows[header + 1 :]
     return Cells(
         source=f"{path}, sheet {best[0]!r}" if len(sheets) > 1 else str(path),
