@@ -37,38 +37,24 @@ plugins:
 
 nav:
   - index.md
-  - Worked cases:
-      - cases/fluorescence.md
-      - cases/stations.md
-      - cases/field.md
-  - Arrays:
-      - tensor-train.md
+  - Jobs:
+      - denoise.md
       - components.md
-      - labels.md
-      - noise.md
       - gaps.md
-      - new-slices.md
-      - gibbs.md
-      - trains.md
-      - scaling.md
-  - Tables:
-      - functional.md
-      - targets.md
-      - forecasts.md
-      - large-tables.md
-  - Files and pictures:
+      - map.md
+      - forecast.md
+  - Reference:
+      - limits.md
       - command-line.md
       - files.md
-      - plots.md
-  - How it works:
+      - scale.md
+      - model-file.md
+      - api.md
+      - benchmarks.md
+      - contributing.md
+  - Methods:
       - tensor-train-method.md
       - cp-method.md
       - functional-method.md
-      - tensor-train-paper.md
-      - functional-paper.md
-  - Reference:
-      - api.md
-      - model-file.md
-      - limits.md
-      - benchmarks.md
-      - contributing.md
+      - methods.md
+      - papers.md

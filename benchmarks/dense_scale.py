@@ -92,7 +92,7 @@ def _fit_generated(shape: tuple[int, ...], chunks: tuple[int, ...]) -> dict[str,
 
 
 def _modelled_seconds(array: Any, n_workers: int, *, search: bool) -> float:
-    """The cost model of docs/scaling.md."""
+    """The cost model of docs/scale.md."""
     passes, rate, serial = (7, 7e9, 0.15) if search else (5, 15e9, 0.0)
     return passes * (array.nbytes / (n_workers * rate) + array.npartitions * 1.5e-3 + 0.05) + serial
 

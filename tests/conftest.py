@@ -17,8 +17,9 @@ settings.load_profile("quick")
 
 
 @pytest.fixture(scope="session")
-def data_dir():
-    folder = Path(os.environ.get("BAYESTENSOR_DATA", Path(__file__).parents[2] / "shared" / "data"))
+def data_dir(pytestconfig):
+    default = Path(__file__).parents[2] / "shared" / "data"
+    folder = pytestconfig.invocation_params.dir / os.environ.get("BAYESTENSOR_DATA", default)
     if not folder.is_dir():
         pytest.skip(f"the real data is not in {folder}; set BAYESTENSOR_DATA to its folder")
     return folder

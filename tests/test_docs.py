@@ -18,13 +18,13 @@ PAGES = {
 @pytest.mark.parametrize("name", PAGES)
 def test_the_code_on_a_page_runs(name, request, tmp_path, monkeypatch):
     text = PAGES[name]
-    if re.search("load_amino|load_beijing|BAYESTENSOR_DATA", "".join(BLOCK.findall(text))):
-        monkeypatch.setenv("BAYESTENSOR_DATA", str(request.getfixturevalue("data_dir").resolve()))
     monkeypatch.chdir(tmp_path)
     plt.switch_backend("agg")
     request.addfinalizer(lambda: plt.close("all"))
     names = {"__name__": "__main__"}
     for block in BLOCK.finditer(text):
+        if re.search("load_amino|load_beijing", block[1]):
+            monkeypatch.setenv("BAYESTENSOR_DATA", str(request.getfixturevalue("data_dir")))
         # Leading newlines make a traceback point at the page's own line.
         padding = "\n" * text.count("\n", 0, block.start(1))
         exec(compile(padding + block[1], ROOT / name, "exec"), names)
