@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose
 
 import bayestensor as bt
 from bayestensor.completion.data import GappyArray
-from bayestensor.completion.inference import sweeps
+from bayestensor.completion.inference import paired, sweeps
 from bayestensor.completion.inference.crowding import runs_with_gaps
-from bayestensor.completion.inference.factor import inverse_root
+from bayestensor.completion.inference.solves import inverse_root, solve_paired
 from bayestensor.completion.predictive.error_bars import _over_rectangles
 from bayestensor.completion.selection.proposals import shaken
 from bayestensor.entry.inference.sweep import sweep
@@ -27,15 +27,27 @@ def started(shape, rank, snr_db, order, seed=0):
     return sweeps.started(data.entries(order), (truth / data.observations.unit).cores, data.noise)
 
 
-def naive_squares(fit):
+def swept_covariances(fit):
+    """Sweeps once, and returns each slice's whole covariance."""
+    priors = [factor.prior_precision for factor in fit.factors]
+    sweep(fit)
+    covariances = []
+    for factor, prior in zip(fit.factors, priors, strict=True):
+        precisions = paired.unpaired(factor.sites.precision, factor.bonds)
+        precisions += np.where(precisions.any(axis=(1, 2), keepdims=True), prior, factor.prior_precision)
+        covariances.append(np.linalg.inv(precisions))
+    return covariances
+
+
+def naive_squares(fit, covariances):
     """Σ E[(y − f)²], carrying each cell's first and second moment along the chain."""
     total = 0.0
     for cell in np.argwhere(fit.entries.observed):
         first, second = fit.core.mean, fit.core.covariance + fit.core.mean**2
-        for factor, position in zip(fit.factors, cell, strict=True):
-            mean, root = factor.mean[position], factor.root[position]
+        for factor, of_mode, position in zip(fit.factors, covariances, cell, strict=True):
+            mean = factor.mean[position]
             matrix = mean.reshape(len(first), -1)
-            moment = (root.T @ root + np.outer(mean, mean)).reshape(*matrix.shape, *matrix.shape)
+            moment = (of_mode[position] + np.outer(mean, mean)).reshape(*matrix.shape, *matrix.shape)
             first, second = first @ matrix, np.einsum("ac,abcd->bd", second, moment)
         value = fit.entries.values[tuple(cell)]
         total += value**2 - 2 * value * first[0] + second[0, 0]
@@ -51,22 +63,21 @@ def gaussian_divergence(mean, covariance, prior_precision):
 def test_the_elbo_equals_a_naive_recomputation(order):
     fit = started((4, 3, 5, 3), 2, 15, order)
     for _ in range(3):
-        sweep(fit)
+        covariances = swept_covariances(fit)
     precision, count = fit.noise.precision, fit.entries.count
-    elbo = (count * np.log(precision / (2 * np.pi)) - precision * naive_squares(fit)) / 2
+    elbo = (count * np.log(precision / (2 * np.pi)) - precision * naive_squares(fit, covariances)) / 2
     elbo -= gaussian_divergence(fit.core.mean, fit.core.covariance, np.diag(1 / fit.core.scales[0]))
-    for factor in fit.factors:
-        prior = np.kron(factor.left_precision, factor.right_precision)
-        pairs = zip(factor.mean, factor.root, strict=True)
-        elbo -= sum(gaussian_divergence(mean, root.T @ root, prior) for mean, root in pairs)
+    for factor, of_mode in zip(fit.factors, covariances, strict=True):
+        pairs = zip(factor.mean, of_mode, strict=True)
+        elbo -= sum(gaussian_divergence(*pair, factor.prior_precision) for pair in pairs)
     assert fit.elbo == pytest.approx(elbo, abs=1e-8)
 
 
 def test_the_residual_summed_cell_by_cell_agrees_where_both_ways_hold():
     fit = started((6, 5, 7), 2, 70, (0, 1, 2))
     for _ in range(5):
-        sweep(fit)
-    assert fit.entries.exact_squares(fit, 0.0) == pytest.approx(naive_squares(fit), rel=1e-3)
+        covariances = swept_covariances(fit)
+    assert fit.entries.exact_squares(fit, 0.0) == pytest.approx(naive_squares(fit, covariances), rel=1e-3)
 
 
 @given(
@@ -116,6 +127,28 @@ def test_runs_count_the_equations_of_each_position(shape, share, seed):
             expected[start, last + 1] = (np.minimum(cells, carried).sum(), np.mean(cells == 0))
     runs = runs_with_gaps(observed, observed.sum())
     assert {(run.start, run.stop): (run.equations(ranks), run.absent) for run in runs} == expected
+
+
+@given(st.integers(1, 9), st.integers(1, 9), st.integers(0, 99))
+def test_paired_solves_equal_those_of_the_whole_matrices(left, right, seed):
+    rng, bonds = np.random.default_rng(seed), (left, right)
+    rows, columns = rng.normal(size=(3, 20, left)), rng.normal(size=(3, 20, right))
+    cells = (rows[..., None] * columns[:, :, None]).reshape(3, 20, -1)
+    priors = [np.eye(side) + 0.3 for side in bonds]
+    shifts, covariances = (
+        rng.normal(size=(3, left * right)),
+        np.linalg.inv(cells.mT @ cells + np.kron(*priors)),
+    )
+    solved = solve_paired(paired.of_matrices(cells.mT @ cells, bonds), shifts, *priors)
+    assert_allclose(solved.means, np.matvec(covariances, shifts), atol=1e-10)
+    assert_allclose(2 * solved.log_determinants, np.linalg.slogdet(covariances)[1], atol=1e-9)
+    for moments, whole in (
+        (solved.covariances, covariances),
+        (paired.outer(shifts, bonds), shifts[:, :, None] * shifts[:, None]),
+    ):
+        assert_allclose(
+            np.sum(cells @ paired.unpaired(moments, bonds) * cells, 2), np.sum(cells @ whole * cells, 2)
+        )
 
 
 def test_a_matrix_that_rounding_left_indefinite_gets_a_wide_covariance():

@@ -14,7 +14,7 @@ import numpy as np
 from bayestensor.completion.data import Disconnected, GappyArray
 from bayestensor.completion.inference import sweeps
 from bayestensor.completion.predictive.empty_fibres import with_empty_fibres
-from bayestensor.completion.predictive.posterior import SlicePosterior
+from bayestensor.completion.predictive.posterior import SlicePosterior, factorised_variances
 from bayestensor.completion.selection.proposals import Proposer
 from bayestensor.completion.selection.search import GapSearch
 from bayestensor.completion.selection.trials import CLEAR_DIFFERENCE, Trial, quick_ranks, run_trial
@@ -56,7 +56,9 @@ class CellFit:
     @functools.cached_property
     def variances(self) -> Array:
         """Of the signal, without the corrections that take long."""
-        return np.square(SlicePosterior.factorised(self.trial.fit, self.trial.train).std({}))
+        return np.ascontiguousarray(
+            factorised_variances(self.trial.fit).transpose(np.argsort(self.trial.train.order))
+        )
 
     @functools.cached_property
     def signal(self) -> Array:

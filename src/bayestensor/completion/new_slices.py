@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestensor.completion.inference.factor import solve_slices
+from bayestensor.completion.inference import paired
+from bayestensor.completion.inference.solves import inverse_root
 from bayestensor.foundations import cores as algebra
 from bayestensor.foundations import packed
 from bayestensor.foundations.cores import Cores
@@ -41,6 +42,7 @@ class SliceBasis:
             np.linalg.svd(np.hstack(tuple(stack)), full_matrices=False)[0] for stack in (fitted, fitted.mT)
         )
         self.left, self.right, self.noise_std = left @ left_axes, right @ right_axes, noise_std
+        self._bonds = self.left.shape[1], self.right.shape[1]
         self._changes = left_axes.T @ left_change, right_axes.T @ right_change
 
         energy = np.square(left_axes.T @ fitted @ right_axes).mean(axis=0)
@@ -55,7 +57,8 @@ class SliceBasis:
         means = shift * (self.variance / (self.variance + 1))
         scale = np.sqrt(self.variance).ravel()
         for chosen, precision in self._whitened_precisions(slices):
-            whitened, _ = solve_slices(precision, shift[chosen].reshape(len(chosen), -1) * scale)
+            root = inverse_root(precision)
+            whitened = np.vecmat(np.matvec(root, shift[chosen].reshape(len(chosen), -1) * scale), root)
             means[chosen] = (whitened * scale).reshape(-1, *self.variance.shape)
         return means
 
@@ -72,12 +75,10 @@ class SliceBasis:
         """What the doubt in the coefficients leaves in each cell, over the noise variance."""
         complete = np.square(self.left) @ (self.variance / (self.variance + 1)) @ np.square(self.right).T
         variances = np.tile(complete, (len(slices.values), 1, 1))
-        rank, other_rank = self.variance.shape
         for chosen, precision in self._whitened_precisions(slices):
-            root = solve_slices(precision, np.zeros(precision.shape[:2]))[1] * np.sqrt(self.variance).ravel()
-            pairs = np.zeros((len(chosen), packed.packed_size(rank), packed.packed_size(other_rank)))
-            for sums, covariance in zip(pairs, root.mT @ root, strict=True):
-                np.add.at(sums, self._pair_positions(), covariance)
+            root = inverse_root(precision) * np.sqrt(self.variance).ravel()
+            pairs = paired.of_matrices(root.mT @ root, self._bonds) * paired.multiplicity(self._bonds)
+            pairs = pairs.reshape(len(chosen), packed.packed_size(len(self.variance)), -1)
             for rows, columns, left, right in self._squared_blocks():
                 variances[chosen, rows, columns] = np.maximum(left @ pairs @ right.T, 0.0)
         return variances
@@ -95,18 +96,8 @@ class SliceBasis:
                 )
                 for rows, columns, left, right in self._squared_blocks()
             )
-            yield (
-                chosen,
-                np.asarray(sums)[:, *self._pair_positions()] * np.outer(scale, scale) + np.eye(len(scale)),
-            )
-
-    def _pair_positions(self) -> tuple[Array, Array]:
-        """For each pair of coefficients, where its rows and its columns lie among the packed pairs."""
-        rows, columns = np.indices(self.variance.shape).reshape(2, -1)
-        rank, other_rank = self.variance.shape
-        return packed.positions(rank)[np.ix_(rows, rows)], packed.positions(other_rank)[
-            np.ix_(columns, columns)
-        ]
+            precision = paired.unpaired(np.reshape(sums, (len(chosen), -1)), self._bonds)
+            yield chosen, precision * np.outer(scale, scale) + np.eye(len(scale))
 
     def _squared_blocks(self) -> Iterator[tuple[slice, slice, Array, Array]]:
         """Blocks of a slice, with the packed outer products of the rows of L and R there."""

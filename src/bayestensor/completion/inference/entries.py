@@ -11,14 +11,14 @@ from typing import Self, TypeAlias
 
 import numpy as np
 
+from bayestensor.completion.inference import paired
 from bayestensor.completion.inference.crowding import Run, runs_with_gaps
-from bayestensor.completion.inference.factor import SliceFactor, as_core, squared_core
+from bayestensor.completion.inference.factor import SliceFactor, as_core
 from bayestensor.entry.data.entries import Sums
 from bayestensor.entry.inference.moments import Moments
 from bayestensor.entry.inference.noise import Noise
 from bayestensor.entry.inference.sweep import Fit
 from bayestensor.foundations import cores as algebra
-from bayestensor.foundations import packed
 from bayestensor.foundations.cores import Cores
 from bayestensor.foundations.distributions import noise_update
 from bayestensor.foundations.smoother import Sites
@@ -71,13 +71,12 @@ class GridEntries:
             self._sums = next(self._pass)
         squares, shift = self._sums
         shift = _by_slice(shift) * (moments.noise_precision * moments.core_mean[0])
-        return Sites(_site_precision(moments, mode, squares), shift)
+        return Sites(_site_precision(moments, squares), shift)
 
     def site_precisions(self, moments: Moments) -> Iterator[Array]:
-        """Of each mode in turn, all at the same moments."""
+        """Paired, of each mode in turn, all at the same moments."""
         squares = [_cores(moments, mode)[1] for mode in range(moments.form.n_modes)]
-        for mode, sums in enumerate(self._of_weights(squares)):
-            yield packed.unpack(_site_precision(moments, mode, sums))
+        return (_site_precision(moments, sums) for sums in self._of_weights(squares))
 
     def exact_squares(self, fit: "GridFit", squares: float) -> float:
         """Where the noise is so low that the sums cancel, each part's variance adds on its own."""
@@ -121,12 +120,12 @@ GridFit: TypeAlias = Fit[SliceFactor, GridEntries]
 
 
 def mean_cores(fit: GridFit) -> list[Array]:
-    *cores, last = (as_core(fit.form, mode, factor.mean) for mode, factor in enumerate(fit.factors))
+    *cores, last = (factor.core for factor in fit.factors)
     return [*cores, last * fit.core.mean[0]]
 
 
-def _site_precision(moments: Moments, mode: int, squares: Array) -> Array:
-    return moments.form.lower(mode, _by_slice(squares) * (moments.noise_precision * moments.core_second[0]))
+def _site_precision(moments: Moments, squares: Array) -> Array:
+    return paired.of_sums(squares, moments.noise_precision * moments.core_second[0])
 
 
 def _by_slice(core: Array) -> Array:
@@ -134,5 +133,5 @@ def _by_slice(core: Array) -> Array:
 
 
 def _cores(moments: Moments, mode: int) -> tuple[Array, Array]:
-    form = moments.form
-    return as_core(form, mode, moments.means[mode]), squared_core(form, mode, moments.seconds[mode])
+    left, right = moments.form.shape(moments.form.rank_axes(mode))
+    return as_core(moments.means[mode], (left, right)), paired.as_core(moments.seconds[mode], (left, right))

@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayestensor.completion.inference import paired
 from bayestensor.completion.inference.crowding import LEAST_SPARE, crowding
 from bayestensor.completion.inference.entries import GridEntries, GridFit, mean_cores
-from bayestensor.completion.inference.factor import SliceFactor, inverse_root
+from bayestensor.completion.inference.factor import SliceFactor
+from bayestensor.completion.inference.solves import cholesky, in_batches, raised_roots
 from bayestensor.completion.kriging import student
 from bayestensor.foundations import cores as algebra
 from bayestensor.foundations import packed
@@ -27,7 +29,7 @@ _HIDDEN_RANK = 5
 
 class SliceErrors(NamedTuple):
     roots: Array
-    """(S, R, R) lower triangular, of the covariance of each slice's error."""
+    """(S, R(R+1)/2) upper triangles U, packed, such that U Uᵀ is the covariance of each slice's error."""
     losses: Array
     """(S, R) what the prior takes from an average slice. It has one sign, so it adds up in sums."""
 
@@ -42,30 +44,47 @@ def slice_errors(fit: GridFit, sandwich: GridEntries | None = None) -> Iterator[
     Where the weights w are not the inverses of the variances v, `sandwich` has the weights w² v, and its
     precision takes the place of the Λ in the middle.
     """
-    middles = None if sandwich is None else sandwich.site_precisions(fit.moments())
-    for mode, (weights, (precision, pull)) in enumerate(zip(widenings(fit), _precisions(fit), strict=True)):
-        factor = fit.factors[mode]
-        prior = np.kron(factor.left_precision, factor.right_precision)
-        raised = precision + prior
-        root = inverse_root(raised)
+    moments = fit.moments()
+    certain = replace(moments, seconds=[paired.outer(factor.mean, factor.bonds) for factor in fit.factors])
+    wholes, of_means = map(fit.entries.site_precisions, (moments, certain))
+    middles = None if sandwich is None else sandwich.site_precisions(moments)
+    for factor, weights, whole, part in zip(fit.factors, widenings(fit), wholes, of_means, strict=True):
+        yield _errors_of_mode(
+            factor, weights, whole, whole - part, None if middles is None else next(middles)
+        )
+
+
+def _errors_of_mode(
+    factor: SliceFactor, weights: Array, precisions: Array, pulls: Array, middles: Array | None
+) -> SliceErrors:
+    """From the paired Λ, D and any middle of the sandwich."""
+    prior, bonds, known = factor.prior_precision, factor.bonds, _relative(factor.freedom)
+    prior_root = np.kron(cholesky(factor.left_precision), cholesky(factor.right_precision))
+    prior_widening = student(_independent_slices((factor.mean - factor.centre) @ prior_root, known))
+    scatter_root = np.transpose(np.linalg.qr(factor.mean, mode="r")) / math.sqrt(known.sum())
+    average_pull = prior @ (factor.mean - factor.centre).sum(axis=0) / known.sum()
+    identity = np.eye(len(prior))
+
+    def of_batch(at: slice) -> SliceErrors:
+        precision = paired.unpaired(precisions[at], bonds) + prior
+        root, raises = raised_roots(precision, inverted=True)
         # On noise-free data the rise of the diagonal outweighs the prior, and pulls on what is unseen.
-        pull += raised - (precision + prior)
+        pull = paired.unpaired(pulls[at], bonds)
+        np.einsum("sii->si", pull)[...] += raises[:, None] * np.einsum("sii->si", precision)
         # From here on in each slice's own basis, where Σ is the identity.
-        from_prior, pull = root @ prior @ root.mT, root @ pull
-        from_data = np.eye(len(prior)) - from_prior
-        known = _relative(np.einsum("sii->s", from_data))
-        bias = pull @ np.linalg.qr(factor.mean).R.T / math.sqrt(known.sum())
-        middle = from_data if middles is None else root @ next(middles) @ root.mT
-        error = weights[:, None, None] * (middle + pull @ root.mT + bias @ bias.mT)
-        error += student(_independent_slices(factor, known)) * from_prior
-        average = (factor.mean - factor.centre).sum(axis=0) / known.sum()
-        losses = np.vecmat(root @ (prior @ average), root)
-        yield SliceErrors(_cholesky(error[:, ::-1, ::-1]).mT[:, ::-1, ::-1] @ root, losses)
+        half, pull = root @ prior_root, root @ pull
+        from_prior, bias = half @ half.mT, pull @ scatter_root
+        if middles is None:
+            error = pull @ root.mT + (identity - from_prior)
+        else:
+            error = (pull + root @ paired.unpaired(middles[at], bonds)) @ root.mT
+        error += bias @ bias.mT
+        error *= weights[at, None, None]
+        error += prior_widening * from_prior
+        upper = root.mT @ raised_roots(error[:, ::-1, ::-1], inverted=False)[0][:, ::-1, ::-1].copy()
+        return SliceErrors(packed.pack(upper), np.vecmat(root @ average_pull, root))
 
-
-def _cholesky(matrices: Array) -> Array:
-    """Also of matrices that rounding has left indefinite."""
-    return np.tril(np.linalg.inv(inverse_root(matrices.copy())))
+    return SliceErrors(*map(np.concatenate, zip(*in_batches(of_batch, *factor.mean.shape), strict=True)))
 
 
 def widenings(fit: GridFit) -> Iterator[Array]:
@@ -76,7 +95,7 @@ def widenings(fit: GridFit) -> Iterator[Array]:
     """
     for mode, (factor, crowded) in enumerate(zip(fit.factors, crowding(fit), strict=True)):
         turns = sum(rank**2 for rank in fit.form.ranks[max(mode - 1, 0) : mode + 1]) / 2
-        traces = packed.diagonal(factor.sites.precision).sum(axis=1)
+        traces = factor.sites.precision[:, paired.positions(factor.bonds).diagonal()].sum(axis=1)
         yield crowded * np.maximum(
             1 - turns / factor.mean.shape[1] * traces / (traces.sum() or 1.0), LEAST_SPARE
         )
@@ -146,24 +165,15 @@ def _relative(freedom: Array) -> Array:
     return freedom.clip(0) / freedom.max() if freedom.max() > 0 else np.ones_like(freedom)
 
 
-def _independent_slices(factor: SliceFactor, known: Array) -> float:
-    """How many slices the prior was learned from, given how far each is `known`.
+def _independent_slices(white: Array, known: Array) -> float:
+    """How many slices the prior was learned from, given them whitened by it and how far each is `known`.
 
     Those of a smooth axis repeat their neighbours, so the count is divided by the autocorrelation time. That
     is summed for as long as the correlation stands two standard errors above zero.
     """
-    whitening = np.kron(_cholesky(factor.left_precision), _cholesky(factor.right_precision))
-    white, count = (factor.mean - factor.centre) @ whitening, float(known.sum())
+    count = float(known.sum())
     centred = white - np.outer(known, known @ white / count)
     power = np.square(np.abs(np.fft.rfft(centred, 2 * len(white), axis=0))).sum(axis=1)
     total, lagged = np.split(np.fft.irfft(power)[: len(white)], [1])
     repeats = lagged[np.logical_and.accumulate(lagged > 2 * total / math.sqrt(count * white.shape[1]))]
     return max(count / (1 + 2 * float((repeats / total).sum())), 1.0)
-
-
-def _precisions(fit: GridFit) -> Iterator[tuple[Array, Array]]:
-    """For each mode, its slices' precisions from the data, and the part due to the other cores' spread."""
-    moments = fit.moments()
-    certain = replace(moments, seconds=[packed.outer(mean) for mean in moments.means])
-    for whole, of_means in zip(*map(fit.entries.site_precisions, (moments, certain)), strict=True):
-        yield whole, whole - of_means

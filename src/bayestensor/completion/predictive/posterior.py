@@ -8,15 +8,16 @@ from typing import Any, Self
 
 import numpy as np
 
+from bayestensor.completion.inference import paired
 from bayestensor.completion.inference.entries import GridEntries, GridFit, mean_cores
-from bayestensor.completion.inference.factor import squared_core
+from bayestensor.completion.inference.factor import has_cells
+from bayestensor.completion.inference.solves import in_batches
 from bayestensor.completion.kriging import kriged
 from bayestensor.completion.new_slices import orthonormal_changes
 from bayestensor.completion.predictive.error_bars import slice_errors, widenings
 from bayestensor.dense.noise.model import NoiseModel
 from bayestensor.dense.results import block_of
 from bayestensor.dense.train.posterior import Posterior
-from bayestensor.entry.forms import TensorTrain
 from bayestensor.foundations import cores as algebra
 from bayestensor.foundations import packed
 from bayestensor.foundations.train import Train, selected_array
@@ -65,7 +66,6 @@ class SlicePosterior(Posterior):
         self.mean, self.noise_std, self.roots, self.unit = mean, float(noise_std), roots, float(unit)
         self.hidden_std, self.unshrunk = float(hidden_std), unshrunk
         self.hidden_levels = NoiseModel.restored(hidden_levels, mean.shape) if hidden_levels else None
-        self._form = TensorTrain(mean.ndim, mean.ranks)
 
     @classmethod
     def of(
@@ -81,27 +81,18 @@ class SlicePosterior(Posterior):
         errors = list(slice_errors(fit, sandwich))
         regrown = [factor.shifted(each.losses) for factor, each in zip(fit.factors, errors, strict=True)]
         means, unshrunk = map(mean_cores, (fit, replace(fit, factors=regrown)))
-        roots = [each.roots.mT for each in errors]
+        roots = [each.roots for each in errors]
         roots[-1] = roots[-1] * fit.core.mean[0]
         for mode, factor in enumerate(fit.factors):
-            if not (seen := np.asarray(factor.sites.precision.any(axis=1))).all() and seen.any():
-                slices, roots[mode][~seen] = _empty_slices(means, mode, seen, roots[mode][seen])
+            if not (seen := has_cells(factor.sites)).all() and seen.any():
+                slices, upper = _empty_slices(means, mode, seen, _unpacked(roots[mode][seen]))
+                roots[mode][~seen] = packed.pack(upper)
                 means[mode], unshrunk[mode] = np.array(means[mode]), np.array(unshrunk[mode])
                 means[mode][:, ~seen] = unshrunk[mode][:, ~seen] = slices
         mean, regrown_mean = (Train([*cores, last * unit], order) for *cores, last in (means, unshrunk))
         # The roots are most of a model's size, and seven digits of them do.
-        stored = [packed.pack(root).astype(np.float32) for root in roots]
+        stored = [root.astype(np.float32) for root in roots]
         return cls(mean, noise_std or unit * fit.noise.precision**-0.5, stored, unit, 0.0, regrown_mean)
-
-    @classmethod
-    def factorised(cls, fit: GridFit, mean: Train) -> Self:
-        """In the fit's units, from each slice's own covariance: what a cell's leverage needs."""
-        roots = [
-            factor.root.mT * np.sqrt(share)[:, None, None]
-            for factor, share in zip(fit.factors, widenings(fit), strict=True)
-        ]
-        roots[-1] *= fit.core.mean[0]
-        return cls(mean, fit.noise.precision**-0.5, list(map(packed.pack, roots)), 1.0, 0.0, mean)
 
     def with_hidden(self, variance: float, levels: NoiseModel | None = None) -> Self:
         """With an error of so many noise variances in each cell, times any `levels`."""
@@ -152,7 +143,7 @@ class SlicePosterior(Posterior):
         drawn, times = [], rng.standard_normal((count, 1, 1, 1))
         for mode, (core, regrown) in enumerate(zip(self.mean.cores, self.unshrunk.cores, strict=True)):
             left, size, right = core.shape
-            noise = self._root(mode) @ rng.standard_normal((size, left * right, count))
+            noise = _unpacked(self.roots[mode]) @ rng.standard_normal((size, left * right, count))
             noise *= self.unit if mode == self.mean.ndim - 1 else 1.0
             drawn.append(
                 core
@@ -174,29 +165,56 @@ class SlicePosterior(Posterior):
         variances *= self.unit
         return variances
 
-    def _root(self, mode: int) -> Array:
-        return np.triu(packed.unpack(self.roots[mode])).astype(np.float64)
-
     @functools.cached_property
     def _variance_cores(self) -> list[Array]:
         return [self._variance_core(mode, None) for mode in range(self.mean.ndim)]
 
     def _variance_core(self, mode: int, weights: Array | None) -> Array:
         """For the mode's slices, or for weighted sums `(k, n)` of them."""
-        core, root, is_last = self.mean.cores[mode], self._root(mode), mode == self.mean.ndim - 1
-        mean = core.transpose(1, 0, 2).reshape(len(root), -1) / (self.unit if is_last else 1.0)
-        covariance = packed.pack(root @ root.mT)
+        core, is_last = self.mean.cores[mode], mode == self.mean.ndim - 1
+        bonds = (core.shape[0], core.shape[2])
+        mean = core.transpose(1, 0, 2).reshape(core.shape[1], -1) / (self.unit if is_last else 1.0)
+
+        def covariances(at: slice) -> Array:
+            root = _unpacked(self.roots[mode][at])
+            return paired.of_matrices(root @ root.mT, bonds)
+
+        covariance = np.concatenate(in_batches(covariances, *mean.shape))
         if weights is not None:
             mean, covariance = weights @ mean, np.square(weights) @ covariance
-        square, spread = (squared_core(self._form, mode, part) for part in (packed.outer(mean), covariance))
-        left, size, right = square.shape
-        both = np.zeros((2 * left, size, 2 * right))
-        both[:left, :, :right], both[:left, :, right:], both[left:, :, right:] = (
-            square,
-            spread,
-            square + spread,
+        return _variance_core(mean, covariance, bonds, is_first=mode == 0, is_last=is_last)
+
+
+def factorised_variances(fit: GridFit) -> Array:
+    """Of each cell, in chain order, from each slice's own covariance: what a cell's leverage needs."""
+    cores = [
+        _variance_core(
+            factor.mean,
+            factor.covariance * widening[:, None],
+            factor.bonds,
+            is_first=mode == 0,
+            is_last=mode == len(fit.factors) - 1,
         )
-        return both[: 1 if mode == 0 else None, :, 1 if is_last else 0 :]
+        for mode, (factor, widening) in enumerate(zip(fit.factors, widenings(fit), strict=True))
+    ]
+    return algebra.full([cores[0] * fit.core.mean[0] ** 2, *cores[1:]]).clip(0)
+
+
+def _variance_core(
+    mean: Array, covariance: Array, bonds: paired.Bonds, *, is_first: bool, is_last: bool
+) -> Array:
+    """From flattened slices and their paired covariances."""
+    square, spread = (paired.as_core(part, bonds) for part in (paired.outer(mean, bonds), covariance))
+    left, size, right = square.shape
+    both = np.zeros(((1 if is_first else 2) * left, size, 2 * right))
+    both[:left, :, :right], both[:left, :, right:] = square, spread
+    if not is_first:
+        np.add(square, spread, out=both[left:, :, right:])
+    return both[:, :, 1 if is_last else 0 :]
+
+
+def _unpacked(roots: Array) -> Array:
+    return np.triu(packed.unpack(roots)).astype(np.float64)
 
 
 def _empty_slices(cores: list[Array], mode: int, seen: Array, roots: Array) -> tuple[Array, Array]:

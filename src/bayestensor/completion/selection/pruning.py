@@ -19,15 +19,16 @@ def without_weakest(fit: GridFit, bond: int) -> tuple[list[Array], float]:
     cores, sites = mean_cores(fit), fit.factors[bond + 1].sites
     rank, size, right = cores[bond + 1].shape
     slices = fit.factors[bond + 1].mean.reshape(size, rank, right)
-    precision = packed.unpack(sites.precision).reshape(size, rank, right, rank, right)
-    by_left = precision.transpose(1, 3, 0, 2, 4).reshape(rank * rank, -1)
+    # The precisions are paired, so that a form in one bond's components is a product with its packed pairs.
+    n_pairs = packed.packed_size(rank)
+    by_left = sites.precision.reshape(size, n_pairs, -1).transpose(1, 0, 2).reshape(n_pairs, -1)
     second = np.eye(rank)
     for _ in range(_ALTERNATIONS):
         rows = (second @ slices).transpose(1, 0, 2)
-        pairs = (rows[..., None] * rows[..., None, :]).reshape(rank, -1)
-        first, _ = _least_on_plane((pairs @ by_left.T).reshape(rank, rank, rank), second)
-        weights = (first[:, :, None] * first[:, None]).reshape(rank, -1) @ by_left
-        weighted = (slices @ weights.reshape(rank, size, right, right)).transpose(0, 2, 1, 3)
+        pairs = (packed.outer(rows) * packed.multiplicity(right)).reshape(rank, -1)
+        first, _ = _least_on_plane(packed.unpack(pairs @ by_left.T), second)
+        weights = (packed.outer(first) * packed.multiplicity(rank)) @ by_left
+        weighted = (slices @ packed.unpack(weights.reshape(rank, size, -1))).transpose(0, 2, 1, 3)
         costs = weighted.reshape(rank, rank, -1) @ slices.transpose(0, 2, 1).reshape(-1, rank)
         second, losses = _least_on_plane(costs, first)
     least = int(losses.argmin())
