@@ -20,7 +20,7 @@ DOUBLE_RANKS = tuple(2 * rank for rank in TRUE_RANKS)
 
 
 def bayesian(ranks, array):
-    return bt.BayesianTensorTrain(ranks, random_state=0).fit(array).train_
+    return bt.BayesianTensorTrain(ranks, noise="uniform").fit(array).train_
 
 
 def svd_at_ranks(ranks, array):

@@ -18,7 +18,7 @@ RANKS = {"Known ranks (6, 5, 4, 3)": bt.datasets.PAPER_RANKS, "Unknown ranks, al
 
 def elbos_over_orders(array, ranks):
     # The wrong orders converge slowly, and their last few nats are lost on the scale of this figure.
-    models = (bt.BayesianTensorTrain(ranks, order=order, tol=1.0, random_state=0) for order in ORDERS)
+    models = (bt.BayesianTensorTrain(ranks, order=order, noise="uniform", tol=1.0) for order in ORDERS)
     return np.array([model.fit(array).elbo_ for model in models])
 
 
