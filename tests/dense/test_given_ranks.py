@@ -7,7 +7,8 @@ from bayestensor.datasets.synthetic import add_noise, random_train
 from bayestensor.dense.data.chains import ArrayChain
 from bayestensor.dense.data.observations import Observations
 from bayestensor.dense.data.sources import Source
-from bayestensor.dense.selection.ranks import Settings, fit_given_ranks
+from bayestensor.dense.selection.given_ranks import fit_given_ranks
+from bayestensor.dense.selection.ranks import Settings
 from bayestensor.dense.train.shapes import count_parameters
 from bayestensor.dense.train.sweeps import sweep
 

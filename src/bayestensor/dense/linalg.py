@@ -10,6 +10,7 @@ from bayestensor.foundations.typing import Array
 _MOST_COLUMNS_KEPT_GRADED = 25
 # The least ratio of eigenvalues that a matrix with squared singular values still resolves well.
 _LEAST_RATIO = 1e-11
+_ROUGH_RATIO = 1e-5
 LARGEST_CHEAP_GRAM = 200
 _POWER_STEPS = 2
 # A ratio of eigenvalues. Each step divides what a component lacks by its square.
@@ -23,28 +24,46 @@ _LEAST_LENGTH = 1e-100
 _SKETCH_SEED = np.random.SeedSequence(int.from_bytes(b"sketch"))
 
 
-def graded_svd(matrix: Array) -> tuple[Array, Array, Array]:
-    """The thin SVD of a tall matrix whose columns fall in size, each value accurate relative to itself."""
-    frame, core = qr(matrix) if _is_large(matrix) else (None, matrix)
+def graded_svd(matrix: Array, *, rough: bool = False) -> tuple[Array, Array, Array]:
+    """The thin SVD of a tall matrix whose columns fall in size, each value accurate relative to itself.
+
+    A `rough` one may lose five digits, which lets it come from the Gram matrix alone.
+    """
+    gram = matrix.T @ matrix if rough or _is_large(matrix) else None
+    if rough and gram is not None and gram.diagonal().min() > _ROUGH_RATIO * gram[0, 0]:
+        squares, vectors = np.linalg.eigh(gram)
+        if squares[0] > max(_ROUGH_RATIO * squares[-1], _LEAST_LENGTH**2):
+            values, turn = np.sqrt(squares[::-1]), vectors[:, ::-1]
+            return matrix @ (turn / values), values, turn.T
+    factors = _cholesky_factors(gram) if gram is not None and _is_large(matrix) else None
+    core = matrix if factors is None else factors[1]
     left, values, right = np.linalg.svd(core, full_matrices=False)
     if len(values) > _MOST_COLUMNS_KEPT_GRADED and values[-1] < _LEAST_RATIO * values[0]:
         from scipy.linalg import svd
 
         left, values, right = svd(core, full_matrices=False, lapack_driver="gesvd", check_finite=False)
-    return left if frame is None else frame @ left, values, right
+    return left if factors is None else matrix @ (factors[0] @ left), values, right
 
 
-def qr(matrix: Array) -> tuple[Array, Array]:
-    """The thin QR factorisation. A large matrix with columns far from parallel takes two products instead."""
-    if _is_large(matrix):
-        gram = matrix.T @ matrix
-        lengths = np.sqrt(gram.diagonal())
-        with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
-            triangle = np.linalg.cholesky(gram / lengths / lengths[:, None]).T
-            inverse = np.linalg.inv(triangle)
-            if np.vdot(inverse, inverse) < _MOST_SKEW * len(lengths) and lengths.min() > _LEAST_LENGTH:
-                return matrix @ (inverse / lengths[:, None]), triangle * lengths
-    return np.linalg.qr(matrix)
+def qr(matrix: Array, *, rough: bool = False) -> tuple[Array, Array]:
+    """The thin QR factorisation. A large matrix with columns far from parallel takes two products instead.
+
+    The frame of a `rough` one has the right span, but may be orthonormal to a few digits only.
+    """
+    skew = 1 / _LEAST_RATIO if rough else _MOST_SKEW
+    factors = _cholesky_factors(matrix.T @ matrix, skew) if _is_large(matrix) else None
+    return np.linalg.qr(matrix) if factors is None else (matrix @ factors[0], factors[1])
+
+
+def _cholesky_factors(gram: Array, most_skew: float = _MOST_SKEW) -> tuple[Array, Array] | None:
+    """R⁻¹ and R of a QR factorisation, if the Gram matrix gives them accurately."""
+    lengths = np.sqrt(gram.diagonal())
+    with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+        triangle = np.linalg.cholesky(gram / lengths / lengths[:, None]).T
+        inverse = np.linalg.inv(triangle)
+        if np.vdot(inverse, inverse) < most_skew * len(lengths) and lengths.min() > _LEAST_LENGTH:
+            return inverse / lengths[:, None], triangle * lengths
+    return None
 
 
 def _is_large(matrix: Array) -> bool:

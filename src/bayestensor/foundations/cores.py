@@ -5,6 +5,7 @@ exact, so that chains of hundreds of cores neither overflow nor underflow.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
@@ -29,8 +30,8 @@ def merge(cores: Cores) -> Array:
     """Consecutive cores as one, `(r_left, n₁·n₂·…, r_right)`."""
     if len(cores) == 1:
         return cores[0]
-    sizes = np.cumsum([math.log(core.shape[1]) for core in cores])
-    cut = 1 + int(np.abs(sizes[:-1] - sizes[-1] / 2).argmin())
+    *sizes, total = itertools.accumulate(math.log(core.shape[1]) for core in cores)
+    cut = 1 + min(range(len(sizes)), key=lambda at: abs(sizes[at] - total / 2))
     left, right = merge(cores[:cut]), merge(cores[cut:])
     product = left.reshape(-1, left.shape[2]) @ right.reshape(right.shape[0], -1)
     return product.reshape(left.shape[0], -1, right.shape[2])

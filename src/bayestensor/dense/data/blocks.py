@@ -37,22 +37,23 @@ def unfoldings(
 ) -> Iterator[tuple[Where, Where, Any]]:
     """Tiles of a block as floating-point matrices, each after its place along the `rows` and `columns` axes.
 
-    Both lists are in memory order. A block that is such a matrix already comes whole, unless `small` is set;
-    any other is copied a tile at a time, so that the copy stays in the cache. It lasts until the next.
+    Both lists are in memory order. A block that is such a matrix already comes whole, or as `small` views.
+    Any other is copied a tile at a time, so that the copy stays in the cache. It lasts until the next.
     """
     xp = namespace(block)
     flipped = bool(rows) and memory_order(block)[-1] == rows[-1]
     outer, inner = (columns, rows) if flipped else (rows, columns)
     block = xp.permute_dims(block, (*outer, *inner))
     cut = len(outer)
-    ready = xp is np and not small and block.dtype == np.float64 and block.flags.c_contiguous
-    tiles = [(slice(None),) * block.ndim] if ready else _square_tiles(block.shape, cut, tile_cells(block))
+    ready = xp is np and block.dtype == np.float64 and block.flags.c_contiguous
+    whole = [(slice(None),) * block.ndim]
+    tiles = whole if ready and not small else _square_tiles(block.shape, cut, tile_cells(block))
     # One buffer serves all tiles, since a Dask worker's allocator would return each to the system.
     buffer = np.empty(min(block.size, _CACHED_CELLS)) if xp is np and not ready else None
     for tile in tiles:
         part = block[tile]
         if buffer is None:
-            part = floating(part)
+            part = part if ready else floating(part)
         else:
             part = buffer[: part.size].reshape(part.shape)
             part[...] = block[tile]
@@ -126,8 +127,8 @@ def _square_tiles(shape: Sequence[int], cut: int, max_cells: int) -> Iterator[Wh
 
 def grid(shape: Sequence[int], steps: Sequence[int]) -> Iterator[Where]:
     """Blocks of the size `steps`, smaller at the far edges."""
-    edges = [
-        [slice(start, min(start + step, size)) for start in range(0, size, step)]
-        for size, step in zip(shape, steps, strict=True)
-    ]
-    return itertools.product(*edges)
+    starts = itertools.product(*(range(0, size, step) for size, step in zip(shape, steps, strict=True)))
+    return (
+        tuple(slice(at, min(at + step, size)) for at, step, size in zip(corner, steps, shape, strict=True))
+        for corner in starts
+    )

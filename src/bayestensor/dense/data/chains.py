@@ -78,9 +78,6 @@ class ArrayChain(Chain):
 class TrainChain(Chain):
     """Data held as a train, already in the engine's units. The array is never formed."""
 
-    shortfall = math.inf
-    """Of a compressed copy: about what its best model lacks of the data's best, as a sum of squares."""
-
     def __init__(self, observations: Observations, order: Sequence[int], cores: Cores, lost: float) -> None:
         super().__init__(observations, order, lost)
         self.cores = [np.ascontiguousarray(core) for core in cores]

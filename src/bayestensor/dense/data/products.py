@@ -76,7 +76,7 @@ class Tile(NamedTuple):
     """The part of each axis that the rows run over, within the block, the slowest axis first."""
     columns: dict[int, slice]
     residuals: Any
-    """The train less the data, as a matrix that the caller may overwrite."""
+    """The train less the data, as a matrix that lasts until the next tile."""
 
 
 def residual_tiles(block: Any, where: Where, cores: Cores, order: Sequence[int]) -> Iterator[Tile]:
@@ -84,8 +84,13 @@ def residual_tiles(block: Any, where: Where, cores: Cores, order: Sequence[int])
     halves = [_half_on(block, where, cores[at], order[at]) for at in (slice(cut), slice(cut, None))]
     # With the fastest axis among the columns, the model has the layout of the data.
     (rows, left), (columns, right) = halves[:: -1 if blocks.memory_order(block)[-1] in halves[0][0] else 1]
+    buffer = np.empty(blocks.tile_cells(block)) if isinstance(block, np.ndarray) else None
     for row_part, column_part, matrix in blocks.unfoldings(block, rows, columns, small=True):
-        model = _part(left, row_part, matrix).T @ _part(right, column_part, matrix)
+        factors = _part(left, row_part, matrix).T, _part(right, column_part, matrix)
+        if buffer is None:
+            model = operator.matmul(*factors)
+        else:
+            model = np.matmul(*factors, out=buffer[: matrix.size].reshape(matrix.shape))
         model -= matrix
         yield Tile(
             dict(zip(rows, row_part, strict=True)), dict(zip(columns, column_part, strict=True)), model

@@ -54,6 +54,10 @@ class Source:
         assert self._norm is not None
         return self._norm
 
+    @norm.setter
+    def norm(self, value: float) -> None:
+        self._norm = value
+
     def in_use(self) -> AbstractContextManager[None]:
         """To be held for the length of a fit."""
         return nullcontext()
@@ -152,7 +156,9 @@ def in_memory(source: Source) -> Source:
     array = source.array
     if type(source) is Source and array.dtype == np.float64 and array.flags.c_contiguous:
         return source
-    return Source(source.compute(Compression({}))[0])
+    copy = Source(source.compute(Compression({}))[0])
+    copy.norm = source.norm
+    return copy
 
 
 def open_source(array: Any) -> Source:

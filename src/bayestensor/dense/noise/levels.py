@@ -40,8 +40,10 @@ def group_levels(squares: Array, counts: Array) -> Levels | None:
         return None
     total, price = halves.sum(), math.log(2 * halves.sum() + 1)
     pooled = total * (1 + math.log(sums.sum() / total))
-    # No prior gains more than Bartlett's statistic does over chance.
-    if pooled - total - halves @ np.log(sums / halves) - (len(sums) - 1) / 2 < price:
+    # No prior gains more than Bartlett's statistic does over chance, nor much more than half its z squared.
+    chance = halves @ (np.log(halves) - digamma(halves)) - 1 / 2
+    excess = pooled - total - halves @ np.log(sums / halves) - chance
+    if excess < max(price, math.sqrt(len(sums) * price / 2)):
         return None
     shape, rate = _best_prior(sums, halves)
     normaliser = len(sums) * (shape * math.log(rate) - math.lgamma(shape))

@@ -13,7 +13,7 @@ from bayestensor.foundations.typing import Array
 _DEGREES = (math.inf, 24.0, 14.0, 9.0, 6.0, 4.5, 3.5, 2.5)
 # The mixture's variances. With the widest, the tails end: what lies beyond is an outlier.
 _SCALES = 2.0 ** np.arange(-4, 8)
-_FALSE_ALARMS = 0.01
+FALSE_ALARMS = 0.01
 """The chance that an array without outliers is said to have one."""
 _STEP, _REACH, _SHIFTS = 0.025, 480, 200
 
@@ -48,7 +48,7 @@ def _standard(degrees: float) -> Mixture:
 
 def outlier_limit(degrees: float, count: float) -> float:
     """In standard deviations: the residual that the noise hardly ever reaches in any of `count` cells."""
-    tail = _FALSE_ALARMS / (2 * max(count, 1))
+    tail = FALSE_ALARMS / (2 * max(count, 1))
     return -float(ndtri(tail) if math.isinf(degrees) else _standard(degrees).quantile(tail)[0])
 
 

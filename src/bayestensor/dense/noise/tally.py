@@ -119,25 +119,27 @@ def _of_block(
 ) -> tuple[Where, Tally]:
     xp, sums = blocks.namespace(block), [np.zeros(size) for size in block.shape]
     large, sample = [Cells(np.zeros((0, block.ndim), np.intp), np.zeros(0))], []
+    # Scaling the residuals takes as long as a third of the rest, and is needed only if squares may overflow.
+    unit = 1.0 if 1e-10 < noise_std < 1e10 else noise_std
+    std, buffer = noise_std / unit, np.empty(blocks.tile_cells(block) if xp is np else 0)
     for tile in residual_tiles(block, where, train.cores, train.order):
-        scores = tile.residuals
-        scores *= -1 / noise_std
-        size = math.prod(scores.shape)
+        residuals = tile.residuals if unit == 1 else tile.residuals / unit
+        size = math.prod(residuals.shape)
         chosen = np.arange(size) if sampled >= 1 else spread_out(math.ceil(sampled * size), size)
-        picked = xp.take(xp.reshape(scores, (-1,)), xp.asarray(chosen, device=scores.device))
-        sample.append(Cells(_indices(tile, chosen, where), blocks.to_host(picked)))
-        if max(float(xp.max(scores)), -float(xp.min(scores))) > limit:
-            scores = np.array(blocks.to_host(scores))
-            chosen = np.flatnonzero(np.abs(scores) > limit)
+        picked = xp.take(xp.reshape(residuals, (-1,)), xp.asarray(chosen, device=residuals.device))
+        sample.append(Cells(_indices(tile, chosen, where), blocks.to_host(picked) / -std))
+        squares = (
+            np.square(residuals, out=buffer[:size].reshape(residuals.shape)) if xp is np else residuals**2
+        )
+        if float(xp.max(squares)) > (limit * std) ** 2:
+            squares = blocks.to_host(squares)
+            chosen = np.flatnonzero(squares > (limit * std) ** 2)
             # A list that would outgrow its share of memory keeps the largest. The others stay in the sums.
-            chosen = chosen[
-                np.argsort(np.abs(scores.flat[chosen]))[-max(_MOST_LISTED * size // train.size, 64) :]
-            ]
-            large.append(Cells(_indices(tile, chosen, where), scores.flat[chosen]))
-            scores.flat[chosen] = 0.0
-        scores *= scores
-        for parts, matrix in ((tile.rows, scores), (tile.columns, scores.T)):
-            totals = blocks.to_host(matrix @ blocks.beside(np.ones(matrix.shape[1]), matrix))
+            chosen = chosen[np.argsort(squares.flat[chosen])[-max(_MOST_LISTED * size // train.size, 64) :]]
+            large.append(Cells(_indices(tile, chosen, where), blocks.to_host(residuals).flat[chosen] / -std))
+            squares.flat[chosen] = 0.0
+        for parts, matrix in ((tile.rows, squares), (tile.columns, squares.T)):
+            totals = blocks.to_host(matrix @ blocks.beside(np.ones(matrix.shape[1]), matrix)) / std**2
             shares = slice_sums(totals.reshape([at.stop - at.start for at in parts.values()]))
             for (axis, at), share in zip(parts.items(), shares, strict=True):
                 sums[axis][at] += share

@@ -9,8 +9,8 @@ import numpy as np
 from bayestensor.dense.data.chains import TrainChain
 from bayestensor.dense.linalg import graded_svd, qr
 from bayestensor.dense.train.shapes import degrees_of_freedom, feasible_ranks, ranks_of
-from bayestensor.dense.train.sweeps import cancels
-from bayestensor.foundations.cores import Cores, mirror
+from bayestensor.dense.train.sweeps import NOISY, cancels
+from bayestensor.foundations.cores import Cores, left_orthogonalize, mirror
 from bayestensor.foundations.typing import Array
 from bayestensor.foundations.vmf import column_costs, row_costs
 
@@ -38,6 +38,11 @@ class Reading(NamedTuple):
 
 def at_ranks(copy: TrainChain, ranks: Sequence[int]) -> tuple[list[Array], float]:
     """The copy rounded to exactly `ranks`, and the noise variance that this leaves."""
+    if ranks_of(copy.cores) == tuple(ranks) and copy.lost > NOISY * copy.observations.energy:
+        # Nothing is cut off, and no value is so small that it needs the singular bases.
+        frames, exponent = left_orthogonalize(copy.cores, qr)
+        frames[-1] = np.ldexp(frames[-1], exponent)
+        return frames, _noise_left(copy, frames)
     rounded, _ = _sweep(copy, _right_overlaps(copy, copy.cores), lambda bond, *_: ranks[bond])
     if ranks_of(rounded) != tuple(ranks):
         shapes = zip((1, *ranks), copy.shape, (*ranks, 1), strict=True)

@@ -68,6 +68,4 @@ def around_longest_mode(chain: ArrayChain) -> TrainChain:
             cores.append(np.eye(size * after).reshape(-1, size, after))
         else:
             cores.append(array.transpose(chain.order).reshape(before, size, after))
-    copy = TrainChain(chain.observations, chain.order, cores, chain.lost)
-    copy.shortfall = 0.0
-    return copy
+    return TrainChain(chain.observations, chain.order, cores, chain.lost)

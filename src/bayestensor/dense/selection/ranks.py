@@ -1,33 +1,26 @@
-"""The fit along one chain order, at given ranks or at those with the highest ELBO."""
+"""The fit along one chain order, at the ranks with the highest ELBO."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from bayestensor.dense.data.chains import ArrayChain, Chain, TrainChain
-from bayestensor.dense.data.sources import in_memory
-from bayestensor.dense.linalg import LARGEST_CHEAP_GRAM
 from bayestensor.dense.selection.bonds import Reading, at_ranks, read_around, read_ranks
-from bayestensor.dense.selection.long_modes import Shortened, around_longest_mode, is_long
-from bayestensor.dense.selection.survey import TINY_CELLS, split_directly, survey
+from bayestensor.dense.selection.survey import survey
 from bayestensor.dense.train.shapes import (
     count_parameters,
-    degrees_of_freedom,
     feasible_ranks,
     ranks_of,
     uniform_ranks,
 )
-from bayestensor.dense.train.sweeps import Fit, cancels, converge, start_from
+from bayestensor.dense.train.sweeps import Fit, converge, start_from
 from bayestensor.foundations.cores import Cores, norm
 from bayestensor.foundations.typing import Report
 
 SMALL_CELLS = 2**21
 """Up to this size a pass costs no more than the work between passes, so the data itself is used freely."""
-_QUICK_PASSES = 3
-# A copy that is larger than this share of the array saves nothing.
-_LEAST_COMPRESSION = 4
 _FIRST_WIDTH = 32
 _WIDEST_EXACT_COPY = 100
 _SPARE_WIDTH = 4
@@ -58,49 +51,6 @@ class Settings:
     """Draws the start, which is otherwise spectral and the same every time."""
 
 
-def fit_given_ranks(chain: Chain, ranks: Sequence[int], settings: Settings, start: Cores | None) -> Fit:
-    copy = _copy_for(chain, ranks, settings, start) if isinstance(chain, ArrayChain) else chain
-    if isinstance(copy, Fit):
-        return copy
-    assert isinstance(copy, TrainChain)
-    short, observations = Shortened.of(copy), chain.observations
-    fit = _finish(short.chain, start_from(*at_ranks(short.chain, ranks)), settings)
-    fit = fit._replace(cores=short.lifted(fit.cores))
-    # A sweep over the data is spared where it would gain too little to be followed by another.
-    gain = copy.shortfall / (2 * fit.noise_variance)
-    if copy is not chain and gain >= settings.tol * count_parameters(chain.sizes, ranks):
-        fit = _finish(chain, fit._replace(converged=False), settings)
-    if observations.known_variance is None and degrees_of_freedom(chain.sizes, ranks) >= observations.count:
-        # Full ranks leave no residual, and sweeps that start without noise never find it.
-        noise_variance = fit_best_ranks(chain, replace(settings, max_rank=None), None).noise_variance
-        noisy = _finish(chain, start_from(at_ranks(copy, ranks)[0], noise_variance), settings)
-        return max(fit, noisy, key=lambda fit: fit.elbo)
-    return fit
-
-
-def _copy_for(
-    chain: ArrayChain, ranks: Sequence[int], settings: Settings, start: Cores | None
-) -> TrainChain | Fit:
-    """A compressed copy that holds a train of these ranks or, where none would save work, the fit itself."""
-    if settings.rng is not None:
-        return survey(chain, ranks, start=start, rng=settings.rng, ranks=ranks)
-    widths, n_cells = feasible_ranks(chain.shape, _rounded_up(ranks)), chain.source.size
-    if start is not None:
-        return survey(chain, widths, start=start, ranks=ranks)
-    is_compressible = _LEAST_COMPRESSION * count_parameters(chain.shape, widths) < n_cells
-    if not is_compressible and is_long(max(chain.shape), n_cells // max(chain.shape)):
-        return around_longest_mode(chain)
-    if n_cells <= TINY_CELLS or not is_compressible:
-        return _direct_fit(chain, ranks, settings) or survey(chain, widths, ranks=ranks)
-    if _is_small(chain) and _has_cheap_gram(chain, ranks):
-        # A Gram matrix finds faint components in less time than many passes, and more surely.
-        copy = survey(chain, widths, ranks=ranks, most_passes=_QUICK_PASSES)
-        if math.isfinite(copy.shortfall):
-            return copy
-        return _direct_fit(chain, ranks, settings) or survey(chain, widths, start=copy.cores, ranks=ranks)
-    return survey(chain, widths, ranks=ranks)
-
-
 def fit_best_ranks(chain: Chain, settings: Settings, start: Cores | None) -> Fit:
     """Read the ranks off a compressed copy, then let the ELBO settle the doubtful ones."""
     caps, observations = rank_caps(chain, settings.max_rank), chain.observations
@@ -115,29 +65,11 @@ def fit_best_ranks(chain: Chain, settings: Settings, start: Cores | None) -> Fit
     reading, fit = _best_reading(arena, readings, settings)
     if not keep_all:
         reading, fit = _refined(arena, copy, reading, fit, caps, settings)
-    fit = _finish(chain, fit, settings)._replace(capped=_capped(reading, fit, caps))
+    fit = finish(chain, fit, settings)._replace(capped=_capped(reading, fit, caps))
     if fit.capped and settings.max_rank is not None:  # As with given ranks, the caller calls the rest noise.
         return fit
     seen = sum(signals[rank:].sum() for signals, rank in zip(reading.signals, _alive(fit), strict=True))
     return fit._replace(omitted=min(_UNSEEN * float(seen), observations.count * fit.noise_variance))
-
-
-def _has_cheap_gram(chain: ArrayChain, ranks: Sequence[int]) -> bool:
-    return chain.shape[0] <= max(LARGEST_CHEAP_GRAM, 4 * ranks[0])
-
-
-def _direct_fit(chain: ArrayChain, ranks: Sequence[int], settings: Settings) -> Fit | None:
-    """Sweeps in memory from the TT-SVD, if Gram matrices give that cheaply and to well below the noise."""
-    if not _has_cheap_gram(chain, ranks):
-        return None
-    if not _is_small(chain):
-        chain = ArrayChain(chain.observations, chain.order, in_memory(chain.source), chain.lost)
-    observations, cores = chain.observations, split_directly(chain, ranks)
-    residual = observations.energy - float(np.vdot(cores[-1], cores[-1]))
-    used = degrees_of_freedom(chain.sizes, ranks)
-    if cancels(observations, residual, used):
-        return None
-    return _finish(chain, start_from(cores, observations.noise_variance(residual, used)), settings)
 
 
 def _refined(
@@ -201,7 +133,7 @@ def _read_array(
     chain: ArrayChain, caps: Sequence[int], settings: Settings, start: Cores | None
 ) -> tuple[TrainChain, list[Reading]]:
     """Widen the copy until it has room to spare at every bond."""
-    small, full = _is_small(chain), uniform_ranks(chain.shape)
+    small, full = is_small(chain), uniform_ranks(chain.shape)
     limits = feasible_ranks(chain.shape, _with_spare(caps))
     widths = _clipped(chain, _first_widths(chain, start), limits)
     refined, passes = False, 3 if small else 2
@@ -227,7 +159,7 @@ def _runs_into_noise(reading: Reading) -> bool:
 
 def _first_widths(chain: ArrayChain, start: Cores | None) -> Sequence[int]:
     full = uniform_ranks(chain.shape)
-    if _is_small(chain) and max(full) <= _WIDEST_EXACT_COPY:
+    if is_small(chain) and max(full) <= _WIDEST_EXACT_COPY:
         return full
     longer_side = max(math.prod(chain.shape[: chain.cut]), math.prod(chain.shape[chain.cut :]))
     usual = min(_FIRST_WIDTH, _PROJECTION_NUMBERS // longer_side)
@@ -273,9 +205,9 @@ def _doubtful_moves(reading: Reading, ranks: Sequence[int]) -> list[tuple[list[i
     return [*up, *down, (shared, -1)] if len(shared) > 1 else up + down
 
 
-def _finish(chain: Chain, fit: Fit, settings: Settings) -> Fit:
+def finish(chain: Chain, fit: Fit, settings: Settings) -> Fit:
     """Sweep on the data itself, unless the fit has converged there already."""
-    if fit.converged and (isinstance(chain, TrainChain) or _is_small(chain)):
+    if fit.converged and (isinstance(chain, TrainChain) or is_small(chain)):
         return fit
     fit = fit._replace(history=fit.history[-1:])
     return converge(chain, fit, settings.tol, settings.max_iter, settings.report)
@@ -283,20 +215,15 @@ def _finish(chain: Chain, fit: Fit, settings: Settings) -> Fit:
 
 def _arena(chain: Chain, copy: TrainChain) -> Chain:
     """Where models are compared: on the data if it is small, otherwise on the copy."""
-    return chain if _is_small(chain) else copy
+    return chain if is_small(chain) else copy
 
 
-def _is_small(chain: Chain) -> bool:
+def is_small(chain: Chain) -> bool:
     return isinstance(chain, ArrayChain) and chain.source.size <= SMALL_CELLS
 
 
 def _with_spare(ranks: Sequence[int]) -> list[int]:
     return [rank + max(_SPARE_WIDTH, rank // 8) for rank in ranks]
-
-
-def _rounded_up(ranks: Sequence[int]) -> list[int]:
-    """With two to spare at least, which show the noise. BLAS works on four columns at a time."""
-    return [4 * math.ceil((rank + max(2, rank // 8)) / 4) for rank in ranks]
 
 
 def _clipped(chain: Chain, widths: Sequence[int], limits: Sequence[int]) -> tuple[int, ...]:

@@ -14,11 +14,11 @@ from bayestensor.dense.data.observations import Observations
 from bayestensor.dense.data.sources import Source
 from bayestensor.dense.selection.bonds import at_ranks
 from bayestensor.dense.selection.copies import SearchCopy, in_memory, laid_out, search_copy
+from bayestensor.dense.selection.given_ranks import fit_given_ranks
 from bayestensor.dense.selection.ranks import (
     SMALL_CELLS,
     Settings,
     fit_best_ranks,
-    fit_given_ranks,
     rank_caps,
 )
 from bayestensor.dense.selection.spectra import BondRanks

@@ -20,7 +20,7 @@ from bayestensor.dense.selection.search import Choice, Ranks, choose
 from bayestensor.dense.train.draws import SampledPosterior
 from bayestensor.dense.train.noisy import WhitenedFit, first_fit, fits_cells_singly, robust_fit
 from bayestensor.dense.train.posterior import Posterior, VariationalPosterior
-from bayestensor.dense.train.screen import seems_white
+from bayestensor.dense.train.screen import MOST_CELLS_IN_FULL, seems_white, slice_squares
 from bayestensor.dense.train.shapes import degrees_of_freedom, feasible_ranks
 from bayestensor.dense.train.sweeps import Fit
 from bayestensor.dense.train.views import MappedPosterior, mapped, mapped_core
@@ -115,14 +115,12 @@ def fit_complete(data: Source | Train, request: Request, fit_any: Engine, fit_ma
         return _outcome(request.fitted(observations), request)
     if data.size <= SMALL_CELLS and type(data) is not Source:
         observations = observations.of_part(data := in_memory(data))
-    first = first_fit(observations, request.fitted)
     in_ram = type(data) is Source
+    is_screened = in_ram and request.ranks is not None
+    squares = slice_squares(data) if is_screened and data.size > MOST_CELLS_IN_FULL else None
+    first = first_fit(observations, request.fitted)
     is_white = not first.is_exact and (
-        (
-            in_ram
-            and request.ranks is not None
-            and seems_white(data.array, *first.choice.candidates[0], observations.unit)
-        )
+        (is_screened and seems_white(observations, *first.choice.candidates[0], squares))
         or first.looks_white()
     )
     if is_white and not (in_ram and dependence.may_be_dependent(data.array, observations.resolution)):

@@ -14,7 +14,8 @@ import numpy as np
 from scipy.special import log_ndtr, ndtri_exp
 
 from bayestensor.dense.data.chains import Chain
-from bayestensor.dense.selection.ranks import Settings, fit_given_ranks
+from bayestensor.dense.selection.given_ranks import fit_given_ranks
+from bayestensor.dense.selection.ranks import Settings
 from bayestensor.dense.train.shapes import count_parameters, feasible_ranks
 from bayestensor.dense.train.sweeps import WEIGHT_PRIOR, Fit, cancels, noise_prior
 from bayestensor.foundations.cores import values_at

@@ -86,7 +86,7 @@ class VariationalPosterior(Posterior):
     @classmethod
     def of(cls, observations: Observations, order: tuple[int, ...], fit: Fit) -> "VariationalPosterior":
         """A fit in the data's units."""
-        cores = [np.ascontiguousarray(core) for core in (*fit.cores[:-1], fit.cores[-1] * observations.unit)]
+        cores = [*fit.cores[:-1], fit.cores[-1] * observations.unit]
         noise = math.sqrt(fit.noise_variance)
         spread = noise * math.sqrt(1 + fit.omitted_share)
         return cls(Train(cores, order), noise * observations.cell_unit, spread * observations.unit)

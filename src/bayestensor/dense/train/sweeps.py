@@ -22,6 +22,8 @@ VAGUE = 1e-6
 WEIGHT_PRIOR = Gamma(VAGUE, VAGUE)
 # How much rounding may disturb the ELBO, per parameter, before the residual is summed cell by cell.
 _ELBO_ROUNDING = 2e-5
+NOISY = 1e-4
+"""A noise variance that hides the rounding of a rough SVD."""
 
 
 class Fit(NamedTuple):
@@ -99,17 +101,18 @@ def sweep(chain: Chain, fit: Fit) -> Fit:
     P diag(f) Qᵀ, and Qᵀ may be left out: it turns the next bond only, whose other core is updated next.
     """
     cores, precision = list(fit.cores), 1 / fit.noise_variance
+    rough = fit.noise_variance > NOISY
     contractions = chain.contractions(cores)
     frames: list[FrameMoments] = []
     for mode, size in enumerate(chain.sizes[:-1]):
         contracted = next(contractions)
-        frame, values, _ = graded_svd(contracted.reshape(-1, contracted.shape[2]))
+        frame, values, _ = graded_svd(contracted.reshape(-1, contracted.shape[2]), rough=rough)
         frames.append(frame_moments(len(contracted) * size, precision * values))
         cores[mode] = (frame * frames[-1].shrinkage).reshape(contracted.shape)
     unturned = cores[:-1]
 
     # Turning the last bond to the singular vectors optimises V and that turn jointly, since S is diagonal.
-    frame, values, turn = graded_svd(next(contractions)[:, :, 0].T)
+    frame, values, turn = graded_svd(next(contractions)[:, :, 0].T, rough=rough)
     last = frame_moments(chain.sizes[-1], precision * fit.weights * values)
     variance = 1 / (precision + fit.weight_precision)
     pull = values * last.shrinkage
