@@ -20,6 +20,7 @@ _DITHER = 1e-6
 _LEAST_LARGE_MATRIX = 2**12
 # A QR by Cholesky loses this factor of accuracy at most, and squares the columns' lengths.
 _MOST_SKEW = 30
+_REPAIRABLE_SKEW = 1e8
 _LEAST_LENGTH = 1e-100
 _SKETCH_SEED = np.random.SeedSequence(int.from_bytes(b"sketch"))
 
@@ -35,34 +36,45 @@ def graded_svd(matrix: Array, *, rough: bool = False) -> tuple[Array, Array, Arr
         if squares[0] > max(_ROUGH_RATIO * squares[-1], _LEAST_LENGTH**2):
             values, turn = np.sqrt(squares[::-1]), vectors[:, ::-1]
             return matrix @ (turn / values), values, turn.T
-    factors = _cholesky_factors(gram) if gram is not None and _is_large(matrix) else None
-    core = matrix if factors is None else factors[1]
+    found = _by_cholesky(matrix, gram) if gram is not None and _is_large(matrix) else None
+    core = matrix if found is None else found[2]
     left, values, right = np.linalg.svd(core, full_matrices=False)
     if len(values) > _MOST_COLUMNS_KEPT_GRADED and values[-1] < _LEAST_RATIO * values[0]:
         from scipy.linalg import svd
 
         left, values, right = svd(core, full_matrices=False, lapack_driver="gesvd", check_finite=False)
-    return left if factors is None else matrix @ (factors[0] @ left), values, right
+    return left if found is None else found[0] @ (found[1] @ left), values, right
 
 
 def qr(matrix: Array, *, rough: bool = False) -> tuple[Array, Array]:
-    """The thin QR factorisation. A large matrix with columns far from parallel takes two products instead.
+    """The thin QR factorisation. A large matrix takes two products instead, or four if its columns are skew.
 
     The frame of a `rough` one has the right span, but may be orthonormal to a few digits only.
     """
-    skew = 1 / _LEAST_RATIO if rough else _MOST_SKEW
-    factors = _cholesky_factors(matrix.T @ matrix, skew) if _is_large(matrix) else None
-    return np.linalg.qr(matrix) if factors is None else (matrix @ factors[0], factors[1])
+    found = _by_cholesky(matrix, matrix.T @ matrix, rough=rough) if _is_large(matrix) else None
+    return np.linalg.qr(matrix) if found is None else (found[0] @ found[1], found[2])
 
 
-def _cholesky_factors(gram: Array, most_skew: float = _MOST_SKEW) -> tuple[Array, Array] | None:
-    """R⁻¹ and R of a QR factorisation, if the Gram matrix gives them accurately."""
+def triangle_of(matrix: Array) -> Array:
+    """R of the QR factorisation, times a matrix that is the identity to several digits."""
+    found = _by_cholesky(matrix, matrix.T @ matrix, rough=True) if _is_large(matrix) else None
+    return np.linalg.qr(matrix, mode="r") if found is None else found[2]
+
+
+def _by_cholesky(matrix: Array, gram: Array, *, rough: bool = False) -> tuple[Array, Array, Array] | None:
+    """Two matrices whose product is Q, and R. A second round repairs what skew columns cost the first."""
     lengths = np.sqrt(gram.diagonal())
     with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
         triangle = np.linalg.cholesky(gram / lengths / lengths[:, None]).T
         inverse = np.linalg.inv(triangle)
-        if np.vdot(inverse, inverse) < most_skew * len(lengths) and lengths.min() > _LEAST_LENGTH:
-            return inverse / lengths[:, None], triangle * lengths
+        skew = np.vdot(inverse, inverse) / len(lengths)
+        if skew < _REPAIRABLE_SKEW and lengths.min() > _LEAST_LENGTH:
+            inverse, triangle = inverse / lengths[:, None], triangle * lengths
+            if rough or skew < _MOST_SKEW:
+                return matrix, inverse, triangle
+            frame = matrix @ inverse
+            if found := _by_cholesky(frame, frame.T @ frame, rough=True):
+                return frame, found[1], found[2] @ triangle
     return None
 
 

@@ -56,19 +56,24 @@ def split(array: Array, rtol: float) -> list[Array]:
 def values_at(cores: Cores, indices: Array) -> Array:
     """The cells `(n,)` at `indices`, `(n, M)` in chain order."""
     slices = [np.ascontiguousarray(core.transpose(1, 0, 2)) for core in cores]
-    numbers = (core[0].size if core[0].size < _LARGE_SLICE else core.shape[2] // 16 for core in slices)
-    block = max(1, _BLOCK_NUMBERS // max(*numbers, 1))
+    block = cells_at_a_time(slices)
     values = np.empty(len(indices))
     for start in range(0, len(indices), block):
         rows = indices[start : start + block]
         product = slices[0].take(rows[:, 0], axis=0)
         for mode in range(1, len(slices)):
-            product = _times_slices(product, slices[mode], rows[:, mode])
+            product = times_slices(product, slices[mode], rows[:, mode])
         values[start : start + block] = product[:, 0, 0]
     return values
 
 
-def _times_slices(rows: Array, slices: Array, positions: Array) -> Array:
+def cells_at_a_time(slices: Cores) -> int:
+    """For `times_slices`: what stays in the cache, or enough that many rows share each large slice."""
+    numbers = (core[0].size if core[0].size < _LARGE_SLICE else core.shape[2] // 16 for core in slices)
+    return max(1, _BLOCK_NUMBERS // max(*numbers, 1))
+
+
+def times_slices(rows: Array, slices: Array, positions: Array) -> Array:
     """Each of the `rows` `(n, 1, r)` times its own slice. Rows that share a large slice go in one product."""
     if slices[0].size < _LARGE_SLICE:
         return rows @ slices.take(positions, axis=0)

@@ -37,14 +37,19 @@ class Reduction(NamedTuple):
 def may_be_dependent(array: Array, resolution: float) -> bool:
     """A quick look at a few fibres, for dependence among the middle slices of an axis."""
     for axis, size in enumerate(array.shape):
-        width, others = min(size, _WINDOW), array.shape[:axis] + array.shape[axis + 1 :]
-        if 2 < width <= array.size // size - _SPARE:
-            fibres = np.unravel_index(spread_out(width + _SPARE, array.size // size), others)
-            window = np.moveaxis(array, axis, -1)[..., (size - width) // 2 : (size + width) // 2][fibres]
-            values = np.linalg.svd(window.astype(float), compute_uv=False)
+        if 2 < (width := min(size, _WINDOW)) <= array.size // size - _SPARE:
+            values = _sampled_spectrum(array, axis, width)
             if values[-1] <= 4 * resolution * values[0]:
                 return True
     return False
+
+
+def _sampled_spectrum(array: Array, axis: int, width: int) -> Array:
+    """The singular values of the middle `width` cells of a few more fibres than that."""
+    size, others = array.shape[axis], array.shape[:axis] + array.shape[axis + 1 :]
+    fibres = np.unravel_index(spread_out(width + _SPARE, array.size // size), others)
+    window = np.moveaxis(array, axis, -1)[..., (size - width) // 2 : (size + width) // 2][fibres]
+    return np.linalg.svd(window.astype(float), compute_uv=False)
 
 
 def distinct_slices(array: Array) -> Reduction:
@@ -68,6 +73,10 @@ def independent_slices(array: Array, resolution: float) -> Reduction:
     maps = {}
     for axis, size in enumerate(array.shape):
         if 2 < size <= min(_LONGEST_AXIS, array.size // size - _SPARE):
+            # A relation among all fibres holds among a few, where the gap may be narrower.
+            values = _sampled_spectrum(array, axis, size)
+            if np.all(values[:-1] < math.sqrt(_GAP) * values[1:]) and values[-1] > 4 * resolution * values[0]:
+                continue
             slices = np.moveaxis(array, axis, 0).reshape(size, -1)
             sketch = slices @ fixed_generator().uniform(-1, 1, (slices.shape[1], size + _SPARE))
             vectors, values, _ = np.linalg.svd(sketch, full_matrices=False)

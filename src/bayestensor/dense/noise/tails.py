@@ -46,6 +46,7 @@ def _standard(degrees: float) -> Mixture:
     return Mixture(np.zeros(1), np.sqrt(scales)[:, None], weights)
 
 
+@functools.lru_cache(maxsize=64)
 def outlier_limit(degrees: float, count: float) -> float:
     """In standard deviations: the residual that the noise hardly ever reaches in any of `count` cells."""
     tail = FALSE_ALARMS / (2 * max(count, 1))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayestensor.dense.data.chains import TrainChain
-from bayestensor.dense.linalg import graded_svd, qr
+from bayestensor.dense.linalg import graded_svd, qr, triangle_of
 from bayestensor.dense.train.shapes import degrees_of_freedom, feasible_ranks, ranks_of
 from bayestensor.dense.train.sweeps import NOISY, cancels
 from bayestensor.foundations.cores import Cores, left_orthogonalize, mirror
@@ -153,7 +153,7 @@ def _sweep(
     for bond, (core, following) in enumerate(zip(copy.cores, copy.cores[1:], strict=False)):
         begun = (carried @ core.reshape(len(core), -1)).reshape(-1, core.shape[2])
         ended = (following @ overlaps[bond + 1]).reshape(len(following), -1)
-        frame, values, _ = graded_svd(begun @ qr(ended.T)[1].T)
+        frame, values, _ = graded_svd(begun @ triangle_of(ended.T).T)
         if rank_of is not None:
             frame = frame[:, : rank_of(bond, len(carried), overlaps[bond + 1].shape[1], values)]
         cores.append(frame.reshape(len(carried), core.shape[1], -1))
@@ -216,7 +216,7 @@ def _noise_left(copy: TrainChain, cores: Cores) -> float:
     observations, used = copy.observations, degrees_of_freedom(copy.sizes, ranks_of(cores))
     residual = observations.energy - float(np.vdot(cores[-1], cores[-1]))
     if cancels(observations, residual, used):
-        residual = copy.residual(cores)
+        residual = copy.lost if ranks_of(cores) == ranks_of(copy.cores) else copy.residual(cores)
     return observations.noise_variance(max(residual, 0.0), used)
 
 

@@ -44,7 +44,7 @@ class Shortened(NamedTuple):
         for mode, (columns, weights) in self.bases.items():
             left, size, right = cores[mode].shape
             product = columns @ (weights @ cores[mode].transpose(1, 0, 2).reshape(size, -1))
-            lifted[mode] = product.reshape(-1, left, right).transpose(1, 0, 2)
+            lifted[mode] = np.ascontiguousarray(product.reshape(-1, left, right).transpose(1, 0, 2))
         return lifted
 
 

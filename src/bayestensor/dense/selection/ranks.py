@@ -24,6 +24,7 @@ SMALL_CELLS = 2**21
 _FIRST_WIDTH = 32
 _WIDEST_EXACT_COPY = 100
 _SPARE_WIDTH = 4
+_NARROWER = 7 / 8
 _PROJECTION_NUMBERS = 2**25
 # Multiplications in the factorisations of one sweep: at the default limit on ranks, and in all trials.
 _SWEEP_WORK = 10**9
@@ -49,6 +50,8 @@ class Settings:
     max_rank: int | None = None
     rng: np.random.Generator | None = None
     """Draws the start, which is otherwise spectral and the same every time."""
+    is_provisional: bool = False
+    """Whether a fit that reaches `max_rank` will be made again, so that its other ranks need not be the best."""
 
 
 def fit_best_ranks(chain: Chain, settings: Settings, start: Cores | None) -> Fit:
@@ -63,7 +66,7 @@ def fit_best_ranks(chain: Chain, settings: Settings, start: Cores | None) -> Fit
         copy, readings = chain, read_ranks(chain, caps, observations.resolution**2 if keep_all else None)
     arena = _arena(chain, copy)
     reading, fit = _best_reading(arena, readings, settings)
-    if not keep_all:
+    if not (keep_all or (settings.is_provisional and _capped(reading, fit, caps))):
         reading, fit = _refined(arena, copy, reading, fit, caps, settings)
     fit = finish(chain, fit, settings)._replace(capped=_capped(reading, fit, caps))
     if fit.capped and settings.max_rank is not None:  # As with given ranks, the caller calls the rest noise.
@@ -146,11 +149,13 @@ def _read_array(
         wanted = [2 * width if rank > width else width for rank, width in zip(roomy, widths, strict=True)]
         if (wider := _clipped(chain, wanted, limits)) != widths:
             widths = wider
-        elif refined or widths == full or not _runs_into_noise(readings[-1]):
+            continue
+        # A narrow copy holds less noise, so that a weak component shows more of itself.
+        narrow = _clipped(chain, _with_spare(roomy), widths)
+        is_narrower = any(new <= _NARROWER * old for new, old in zip(narrow, widths, strict=True))
+        if refined or widths == full or not (is_narrower and _runs_into_noise(readings[-1])):
             return copy, readings
-        else:
-            # A narrow copy holds less noise, so that a weak component shows more of itself.
-            widths, refined, passes = _clipped(chain, _with_spare(roomy), widths), True, 8 if small else 4
+        widths, refined, passes = narrow, True, 8 if small else 4
 
 
 def _runs_into_noise(reading: Reading) -> bool:

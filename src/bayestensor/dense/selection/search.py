@@ -78,7 +78,10 @@ def choose(
     settings: Settings,
     start: Train | None = None,
 ) -> Choice:
-    """Fit the data along `order`, or along the best order if that is None."""
+    """Fit the data along `order`, or along the best order if that is None.
+
+    A search takes `start` only if it arrives at the same order.
+    """
     with observations.data.in_use() if isinstance(observations.data, Source) else nullcontext():
         return _choose(observations, ranks, order, settings, start)
 
@@ -98,17 +101,16 @@ def _choose(
 
     given = tuple(range(len(data.shape)))
     copy = None
-    if order is None and start is None and len(given) > 2:
+    if order is None and len(given) > 2:
         if isinstance(data, Source):
             settings.report("compressing the array to search for its order")
             copy = search_copy(observations, data)
         elif data.size <= _LARGEST_SEARCHED_TRAIN:
             copy = SearchCopy(observations, Source(np.ascontiguousarray(data.to_array())), {}, 0.0)
     if copy is not None:
-        return _search(observations, copy, along, ranks, settings)
+        return _search(observations, copy, along, ranks, settings, start)
     if order is None:
-        known = data if start is None and isinstance(data, Train) else start
-        order = given if known is None else known.order
+        order = data.order if isinstance(data, Train) else given
     cores = None if start is None else reordered(start, order)
     return Choice(along(order), [Candidate(order, _fit(along(order), ranks, settings, cores))])
 
@@ -119,6 +121,7 @@ def _search(
     along: Callable[[Order], Chain],
     ranks: Ranks,
     settings: Settings,
+    start: Train | None,
 ) -> Choice:
     """Let the spectra propose a few orders, and the ELBO on the copy decide among them."""
     settings.report("comparing the spectra of the unfoldings")
@@ -147,11 +150,14 @@ def _search(
     else:
         candidates = _compare(proposals, on_copy, ranks, settings)
     order, fit = candidates[0]
+    known = start.cores if start is not None and start.order == order else None
     if copy.observations is not observations:
-        whole = _fit(along(order), ranks, settings)
+        whole = _fit(along(order), ranks, settings, known)
         candidates = _scaled_up(candidates, whole, observations.count / copy.observations.count)
     elif copy.bases or (fit.capped and max(fit.ranks) < max(rank_caps(along(order), settings.max_rank))):
-        candidates[0] = Candidate(order, _fit(along(order), ranks, settings, copy.lifted(fit.cores, order)))
+        candidates[0] = Candidate(
+            order, _fit(along(order), ranks, settings, known or copy.lifted(fit.cores, order))
+        )
     return Choice(along(order), candidates)
 
 
@@ -175,9 +181,8 @@ def _compare(
     def fitted(order: Order, limit: int, start: Cores | None = None) -> Candidate:
         chain = along(order)
         binds = limit < max(rank_caps(chain, settings.max_rank))
-        return Candidate(
-            order, _fit(chain, rank, replace(settings, max_rank=limit) if binds else settings, start)
-        )
+        limited = replace(settings, max_rank=limit, is_provisional=True) if binds else settings
+        return Candidate(order, _fit(chain, rank, limited, start))
 
     def refitted(candidate: Candidate) -> Candidate:
         return max(fitted(candidate.order, _SEARCH_RANK, candidate.fit.cores), candidate, key=_elbo)

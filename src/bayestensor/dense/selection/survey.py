@@ -61,7 +61,9 @@ def survey(
         rises = np.abs(energies - before)[:wanted]
         lacking = rises @ (energies[-1] / np.maximum(energies[:wanted], variance))
         used = degrees_of_freedom(chain.sizes, [min(width, wanted) for width in widths])
-        if number >= least_passes and lacking <= _SHORTFALL * used * variance:
+        # A copy with no direction to spare only shows that it is too narrow.
+        is_full = not ranks and energies[-1] > 2 * edge * variance
+        if number >= least_passes and (is_full or lacking <= _SHORTFALL * used * variance):
             break
     cores = known.joined(centre, sought)
     if cancels(observations, lost, degrees_of_freedom(chain.sizes, widths)):

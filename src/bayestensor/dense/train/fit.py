@@ -50,12 +50,19 @@ class Request(NamedTuple):
     """For Gibbs sampling: the number of chains, the draws in each, and their source of randomness."""
 
     def fitted(
-        self, observations: Observations, order: Order | None = None, cap: int | None = None
+        self,
+        observations: Observations,
+        order: Order | None = None,
+        cap: int | None = None,
+        near: Train | None = None,
     ) -> Choice:
-        """As requested, but along any `order`, and roughly under any `cap` on the ranks."""
-        if cap is None:
-            return choose(observations, self.ranks, order or self.order, self.settings, self.start)
-        return choose(observations, None, order, replace(self.settings, max_rank=cap, tol=0.1, max_iter=5))
+        """As requested, but along any `order`, roughly under any `cap` on the ranks, and from `near`."""
+        if cap is not None:
+            return choose(
+                observations, None, order, replace(self.settings, max_rank=cap, tol=0.1, max_iter=5)
+            )
+        order = order or self.order or (self.start.order if self.start else None)
+        return choose(observations, self.ranks, order, self.settings, near or self.start)
 
     def for_shape(self, shape: tuple[int, ...]) -> "Request":
         """For an array with fewer slices."""

@@ -29,8 +29,8 @@ from bayestensor.foundations.orders import Order
 from bayestensor.foundations.train import Train
 from bayestensor.foundations.typing import Array
 
-Fitter: TypeAlias = Callable[[Observations, Order | None, int | None], Choice]
-"""Fits as the caller asked, but along any order that it is given, and roughly under any cap on the ranks."""
+Fitter: TypeAlias = Callable[[Observations, Order | None, int | None, Train | None], Choice]
+"""Fits as the caller asked, but along any order, roughly under any cap on the ranks, and from any start."""
 
 CAPS = (1, 2, 4, 8, 16)
 """The limits on the ranks under which the noise is learned, in turn."""
@@ -170,7 +170,7 @@ def fits_cells_singly(leverages: Array, n_modes: int) -> bool:
 
 def first_fit(observations: Observations, fitter: Fitter) -> WhitenedFit:
     assert isinstance(observations.data, Source)
-    return WhitenedFit(observations.data, Whitening(), np.zeros(0), fitter(observations, None, None))
+    return WhitenedFit(observations.data, Whitening(), np.zeros(0), fitter(observations, None, None, None))
 
 
 def robust_fit(first: WhitenedFit, fitter: Fitter, *, has_free_ranks: bool) -> tuple[WhitenedFit, bool]:
@@ -180,10 +180,16 @@ def robust_fit(first: WhitenedFit, fitter: Fitter, *, has_free_ranks: bool) -> t
     """
 
     def refitted(
-        whitening: Whitening, values: Array, order: Order | None, cap: int | None = None
+        whitening: Whitening,
+        values: Array,
+        order: Order | None,
+        cap: int | None = None,
+        near: WhitenedFit | None = None,
     ) -> WhitenedFit:
         observations = first.observations.of_part(whitening.source(first.source))
-        return WhitenedFit(first.source, whitening, values, fitter(observations, order, cap))
+        scales = {axis: levels**-0.5 for axis, levels in whitening.levels.items()}
+        start = mapped(near.mean, scales) if near else None
+        return WhitenedFit(first.source, whitening, values, fitter(observations, order, cap, start))
 
     fit = first
     if has_free_ranks or first.has_lone_cell:
@@ -196,16 +202,20 @@ def robust_fit(first: WhitenedFit, fitter: Fitter, *, has_free_ranks: bool) -> t
     whitening, values = _revised(fit)
     if not whitening.levels and not len(values):
         return first, True
-    fit = refitted(whitening, values, first.mean.order)
+    fit = refitted(
+        whitening, values, first.mean.order, near=first if fit is first and not len(values) else None
+    )
     if not (has_free_ranks or len(values) or _weights_help(fit, first, slack=0)):
         return first, False
     # The order is searched for once the levels no longer hold what the caps left out.
-    fit = searched = refitted(*_revised(fit), None)
+    fit = searched = refitted(*_revised(fit), None, near=fit)
     for _ in range(_MOST_ROUNDS):
         whitening, values = _revised(fit)
         if _is_settled(fit, whitening):
             break
-        fit = refitted(whitening, values, fit.mean.order if whitening.levels or len(values) else None)
+        fit = refitted(
+            whitening, values, fit.mean.order if whitening.levels or len(values) else None, near=fit
+        )
     fit.choice = fit.choice.among(searched.choice)
     if not fit.whitening.levels:
         return fit, True
@@ -215,7 +225,8 @@ def robust_fit(first: WhitenedFit, fitter: Fitter, *, has_free_ranks: bool) -> t
             _weights_help(fit, first, slack) if fit.has_slight_outliers else has_free_ranks
         ):
             return fit, True
-        plain = refitted(replace(fit.whitening, levels={}), fit.values, None)
+        order = first.mean.order if fit.has_slight_outliers else None
+        plain = refitted(replace(fit.whitening, levels={}), fit.values, order, near=first if order else None)
     if not _is_likelier(fit, plain):
         return plain, True
     return (fit, True) if _weights_help(fit, plain, slack) else (plain, False)

@@ -100,7 +100,7 @@ class VariationalPosterior(Posterior):
             [np.ascontiguousarray(core.transpose(1, 0, 2)) for core in cores[:-1]]
             for cores in (left, algebra.mirror(right))
         )
-        step = max(1, _CACHED_NUMBERS // max(core[0].size for core in forward + backward))
+        step = algebra.cells_at_a_time(forward + backward)
         variances = np.empty(len(indices))
         for start in range(0, len(indices), step):
             columns = indices[start : start + step].T[list(self.mean.order)]
@@ -221,7 +221,7 @@ def _cell_leverages(slices: list[Array], columns: Array) -> Array:
     leverages = np.ones((len(columns), columns.shape[1]))
     rows = slices[0].take(columns[0], axis=0)
     for mode, core in enumerate(slices):
-        rows = rows @ core.take(columns[mode], axis=0) if mode else rows
+        rows = algebra.times_slices(rows, core, columns[mode]) if mode else rows
         leverages[mode + 1] = np.einsum("nij,nij->n", rows, rows)
     return leverages
 

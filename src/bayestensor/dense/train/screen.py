@@ -29,6 +29,7 @@ MOST_CELLS_IN_FULL = 2**17
 _THINNING = 2048
 _FEWEST, _MOST = 2**11, 2**15
 _LONE_LEVERAGE = 1 / 8
+_SHORTEST_ROW = 64
 _SAFE = 1e-200
 
 
@@ -40,7 +41,8 @@ def slice_squares(source: Source) -> list[Array] | None:
     """
     array, axes = source.array, blocks.memory_order(source.array)
     array, buffer = array.transpose(axes), np.empty(min(array.size, blocks.tile_cells(array)))
-    cut = middle_cut(array.shape)
+    # Short rows, so that a tile holds many of them.
+    cut = array.ndim - 1 if array.shape[-1] >= _SHORTEST_ROW else middle_cut(array.shape)
     rows, columns = np.zeros(array.shape[:cut]), np.zeros(array.shape[cut:])
     for where in blocks.slabs(array.shape, blocks.tile_cells(array)):
         part, by_row, by_column = array[where], rows[where[:cut]], columns[where[cut:]]
