@@ -58,7 +58,7 @@ def qr(matrix: Array, *, rough: bool = False) -> tuple[Array, Array]:
 def triangle_of(matrix: Array) -> Array:
     """R of the QR factorisation, times a matrix that is the identity to several digits."""
     found = _by_cholesky(matrix, matrix.T @ matrix, rough=True) if _is_large(matrix) else None
-    return np.linalg.qr(matrix, mode="r") if found is None else found[2]
+    return np.asarray(np.linalg.qr(matrix, mode="r")) if found is None else found[2]
 
 
 def _by_cholesky(matrix: Array, gram: Array, *, rough: bool = False) -> tuple[Array, Array, Array] | None:

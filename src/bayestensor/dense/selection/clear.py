@@ -72,7 +72,7 @@ def _alternated(chain: ArrayChain, ranks: Sequence[int], known: Half, sought: Ha
             if (missed := max(lost - expected, 0.0)) > energies[-1] / 2 or cancels(observations, lost, used):
                 break
             floor = missed + variance * sum(core.size for core in sought.cores) / len(energies)
-            lacking = np.abs(energies - before) @ (floor / energies)
+            lacking = float(np.abs(energies - before) @ (floor / energies))
             if lacking <= _SHORTFALL * used * variance:
                 # Next to the cut a split is the best one. Further out, it has ignored the cores within.
                 misplaced = sum(splitter.misplaced[bond] for bond in (*known.bonds[2:], *sought.bonds[2:]))
@@ -120,7 +120,7 @@ class _Splitter:
     def _by_iteration(self, matrix: Array, rank: int) -> tuple[Array, Array, Array] | None:
         """None if a few steps are not enough."""
         flat = matrix.ravel("K")
-        total, (n_rows, n_columns) = flat @ flat, matrix.shape
+        total, (n_rows, n_columns) = float(flat @ flat), matrix.shape
         image = fixed_generator().uniform(-1, 1, (rank + _SPARE, n_rows))
         for step in range(_MOST_STEPS):
             basis = qr((image @ matrix).T, rough=not step)[0].T

@@ -51,7 +51,7 @@ class Settings:
     rng: np.random.Generator | None = None
     """Draws the start, which is otherwise spectral and the same every time."""
     is_provisional: bool = False
-    """Whether a fit that reaches `max_rank` will be made again, so that its other ranks need not be the best."""
+    """Whether a fit that reaches `max_rank` is only compared, so that its other ranks may be rough."""
 
 
 def fit_best_ranks(chain: Chain, settings: Settings, start: Cores | None) -> Fit:
@@ -214,8 +214,10 @@ def finish(chain: Chain, fit: Fit, settings: Settings) -> Fit:
     """Sweep on the data itself, unless the fit has converged there already."""
     if fit.converged and (isinstance(chain, TrainChain) or is_small(chain)):
         return fit
-    fit = fit._replace(history=fit.history[-1:])
-    return converge(chain, fit, settings.tol, settings.max_iter, settings.report)
+    fit = converge(
+        chain, fit._replace(history=fit.history[-1:]), settings.tol, settings.max_iter, settings.report
+    )
+    return fit._replace(history=fit.history[-settings.max_iter :])
 
 
 def _arena(chain: Chain, copy: TrainChain) -> Chain:
