@@ -39,6 +39,15 @@ def test_cells_have_the_variance_of_the_linearised_model(model, covariance):
     np.testing.assert_allclose(model.predict(cells - SHAPE, True)[1], measured.ravel())
 
 
+def test_chosen_cells_have_the_variance_of_the_whole_array_at_high_ranks():
+    model = bt.BayesianTensorTrain(24, noise="uniform").fit(
+        add_noise(random_train((30,) * 3, 24, 0), 30, 1)[0]
+    )
+    cells = np.random.default_rng(0).integers(30, size=(500, 3))
+    expected = model.reconstruct(return_std=True)[1][tuple(cells.T)]
+    np.testing.assert_allclose(model.predict(cells, True, include_noise=False)[1], expected)
+
+
 @pytest.mark.parametrize("rows", [{0: ()}, {1: (), 2: (3,)}, {0: (), 1: (), 2: (), 3: ()}])
 def test_contractions_have_the_variance_of_the_linearised_model(model, covariance, rows):
     rng = np.random.default_rng(0)

@@ -4,9 +4,14 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
+from bayestensor.datasets.synthetic import random_train
+from bayestensor.dense.data import blocks
+from bayestensor.dense.data.products import Projection
+from bayestensor.dense.data.sources import StoredSource
 from bayestensor.dense.noise.learning import learned, updated
 from bayestensor.dense.noise.levels import group_levels
 from bayestensor.dense.noise.tails import components
+from bayestensor.dense.noise.whitening import Whitening
 
 SHAPE = (8, 50, 40)
 SEEN = np.ones(SHAPE, dtype=bool)
@@ -80,3 +85,19 @@ def test_the_mixture_is_students_t(degrees):
     scales, weights = components(degrees)
     point = stats.t.ppf(0.05, degrees) / stats.t.std(degrees)
     assert weights @ stats.norm.cdf(point / np.sqrt(scales)) == pytest.approx(0.05, abs=0.002)
+
+
+@pytest.mark.parametrize("spike", [30.0, 1e20])
+def test_whitened_data_has_the_projections_of_its_plain_copy(spike, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_CELLS", 3000)
+    rng, array, _ = draw()
+    cells, fills = np.array([[0, 3, 4], [5, 49, 0], [5, 49, 7]]), np.array([1.0, -2.0, 0.5])
+    levels = {0: rng.lognormal(size=8), 2: rng.lognormal(size=40)}
+    plain = array.copy()
+    array[tuple(cells.T)], plain[tuple(cells.T)] = spike, fills
+    plain /= np.sqrt(levels[0][:, None, None] * levels[2])
+    a, b, c = random_train((40, 8, 50), 3, 0).cores
+    source = Whitening(levels, cells, fills).source(StoredSource(array))
+    left, right = source.compute(Projection([a, b], (2, 0), (1,)), Projection([b, c], (0, 1), (2,)))
+    np.testing.assert_allclose(left, np.einsum("ijk,xka,aib->bj", plain, a, b), atol=1e-11)
+    np.testing.assert_allclose(right, np.einsum("ijk,aib,bjx->ak", plain, b, c), atol=1e-11)

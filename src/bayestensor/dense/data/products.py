@@ -15,7 +15,7 @@ import numpy as np
 from bayestensor.dense.data import blocks
 from bayestensor.dense.data.blocks import Where
 from bayestensor.dense.train.shapes import middle_cut
-from bayestensor.foundations.cores import Cores, merge
+from bayestensor.foundations.cores import Cores, merge, mirror, times_slices
 from bayestensor.foundations.typing import Array
 
 
@@ -110,6 +110,15 @@ class Projection(Product):
 
     def place(self, where: Where) -> tuple[Any, ...]:
         return (slice(None), *(where[axis] for axis in self.kept))
+
+    def at(self, cells: Array) -> Array:
+        """The half train at the cells `(n, M)`, a row for each."""
+        is_left = len(self.cores[0]) == 1
+        cores, axes = (self.cores, self.axes) if is_left else (mirror(self.cores), self.axes[::-1])
+        rows = np.ones((len(cells), 1, 1))
+        for core, axis in zip(cores, axes, strict=True):
+            rows = times_slices(rows, core.transpose(1, 0, 2), cells[:, axis])
+        return rows[:, 0]
 
     def share(self, block: Any, where: Where) -> Array:
         rows, half = _half_on(block, where, self.cores, self.axes)

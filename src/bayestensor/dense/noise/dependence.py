@@ -46,16 +46,25 @@ def may_be_dependent(array: Array, resolution: float) -> bool:
 
 def _sampled_spectrum(array: Array, axis: int, width: int) -> Array:
     """The singular values of the middle `width` cells of a few more fibres than that."""
-    size, others = array.shape[axis], array.shape[:axis] + array.shape[axis + 1 :]
-    fibres = np.unravel_index(spread_out(width + _SPARE, array.size // size), others)
-    window = np.moveaxis(array, axis, -1)[..., (size - width) // 2 : (size + width) // 2][fibres]
+    size = array.shape[axis]
+    window = _sampled_fibres(array, axis, width + _SPARE, slice((size - width) // 2, (size + width) // 2))
     return np.linalg.svd(window.astype(float), compute_uv=False)
+
+
+def _sampled_fibres(array: Array, axis: int, count: int, part: slice = slice(None)) -> Array:
+    """A row for each of `count` evenly spread fibres along `axis`."""
+    others = array.shape[:axis] + array.shape[axis + 1 :]
+    fibres = np.unravel_index(spread_out(count, math.prod(others)), others)
+    return array.transpose(*range(axis), *range(axis + 1, array.ndim), axis)[*fibres, part]
 
 
 def distinct_slices(array: Array) -> Reduction:
     """Without the slices that are zero throughout, or that repeat an earlier one, gaps and all."""
     maps = {}
     for axis, size in enumerate(array.shape):
+        few = _sampled_fibres(array, axis, min(_SPARE, array.size // size)).T
+        if (np.abs(few) > 0).any(axis=1).all() and len({row.tobytes() for row in few}) == size:
+            continue
         slices = np.moveaxis(array, axis, 0).reshape(size, -1)
         is_blank = (slices == 0).any(axis=1) & ~(np.abs(slices) > 0).any(axis=1)
         is_empty, first = np.isnan(slices).all(axis=1), dict[int, int]()

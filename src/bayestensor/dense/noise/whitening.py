@@ -6,17 +6,19 @@ Scaling slices changes no rank, so that any engine for white noise fits the resu
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from bayestensor.dense.data import blocks
 from bayestensor.dense.data.blocks import Where
-from bayestensor.dense.data.products import Product
+from bayestensor.dense.data.products import Product, Projection
 from bayestensor.dense.data.sources import Found, Source, StoredSource
 from bayestensor.dense.noise.model import along
 from bayestensor.foundations.typing import Array
+
+_MOST_CANCELLED = 1e4
 
 
 @dataclass(frozen=True)
@@ -44,19 +46,56 @@ class Whitening:
         return Source(self.block(source.array, tuple(slice(0, size) for size in source.shape)))
 
     def block(self, block: Any, where: Where) -> Any:
-        xp = blocks.namespace(block)
-        block = np.array(block, dtype=np.float64) if xp is np else blocks.floating(block)
-        if len(self.cells):
-            places = self.cells - [part.start for part in where]
-            inside = np.all((places >= 0) & (places < tuple(block.shape)), axis=1)
-            target = block if xp is np else np.full(block.shape, np.nan)
-            target[tuple(places[inside].T)] = self.fills[inside]
-            if xp is not np:
-                block = xp.where(xp.isnan(fills := blocks.beside(target, block)), block, fills)
-        for axis, vector in self.levels.items():
-            scales = blocks.beside(along(vector[where[axis]] ** -0.5, axis, block.ndim), block)
-            block = np.multiply(block, scales, out=block) if xp is np else block * scales
+        xp, (places, fills) = blocks.namespace(block), self.inside(where)
+        if xp is np:
+            # One product both copies the block and scales it.
+            block = np.multiply(block, self.scales(where, block.ndim - 1), dtype=np.float64)
+            for axis in self.levels.keys() - {block.ndim - 1}:
+                block *= self.scales(where, axis)
+            block[tuple(places.T)] = fills / self.stds(places + [part.start for part in where])
+            return block
+        block = blocks.floating(block)
+        if len(places):
+            target = np.full(block.shape, np.nan)
+            target[tuple(places.T)] = fills
+            block = xp.where(xp.isnan(filled := blocks.beside(target, block)), block, filled)
+        for axis in self.levels:
+            block = block * blocks.beside(self.scales(where, axis), block)
         return block
+
+    def inside(self, where: Where) -> tuple[Array, Array]:
+        """The outliers' places within a block, and their fills."""
+        places = self.cells.reshape(-1, len(where)) - [part.start for part in where]
+        inside = np.all((places >= 0) & (places < [part.stop - part.start for part in where]), axis=1)
+        return places[inside], self.fills[inside]
+
+    def scales(self, where: Where, axis: int) -> Array:
+        """What a block's slices along `axis` are multiplied by. It broadcasts to the block."""
+        return along(
+            self.levels[axis][where[axis]] ** -0.5 if axis in self.levels else np.ones(1), axis, len(where)
+        )
+
+    def projected(self, projection: Projection, block: Array, where: Where) -> Array | None:
+        """The whitened block's share, without a copy: the scales move to the cores and to the result.
+
+        The outliers are then taken out of the sums. None if they are so large that too few digits are left.
+        """
+        cores = [
+            core * self.levels[axis][:, None] ** -0.5 if axis in self.levels else core
+            for core, axis in zip(projection.cores, projection.axes, strict=True)
+        ]
+        scaled, (places, fills) = replace(projection, cores=cores), self.inside(where)
+        share = scaled.share(block, where)
+        if len(places):
+            changes = scaled.at(places + [part.start for part in where])
+            changes *= (fills - block[tuple(places.T)])[:, None]
+            np.add.at(share.T, tuple(places[:, axis] for axis in projection.kept[::-1]), changes)
+            if not np.abs(changes).max() < _MOST_CANCELLED * np.abs(share).mean():
+                return None
+        for at, axis in enumerate(projection.kept, 1):
+            if axis in self.levels:
+                share *= along(self.scales(where, axis), at, share.ndim)
+        return share
 
 
 class _WhitenedSource(Source):
@@ -93,6 +132,10 @@ class _Whitened(Product):
         return self.product.place(where)
 
     def share(self, block: Any, where: Where) -> Array:
+        if isinstance(self.product, Projection) and isinstance(block, np.ndarray):
+            share = self.whitening.projected(self.product, block, where)
+            if share is not None:
+                return share
         return _on_whitened(self.product.share, self.whitening, block, where)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,6 +31,7 @@ _SWEEP_WORK = 10**9
 _TRIAL_WORK = 10**8
 _MOST_TRIALS = 40
 _TRIAL_SWEEPS = 15
+_LOOSENESS = 30
 # The closed form for a component's merit is rough: between these values the ELBO itself decides.
 _DOUBTFUL = (0.6, 1.2)
 # A column of a frame has unit length; its mean, where the data says nothing about it, has none.
@@ -51,7 +52,7 @@ class Settings:
     rng: np.random.Generator | None = None
     """Draws the start, which is otherwise spectral and the same every time."""
     is_provisional: bool = False
-    """Whether a fit that reaches `max_rank` is only compared, so that its other ranks may be rough."""
+    """Whether a fit that reaches `max_rank` is only compared, and so may be rough."""
 
 
 def fit_best_ranks(chain: Chain, settings: Settings, start: Cores | None) -> Fit:
@@ -65,10 +66,13 @@ def fit_best_ranks(chain: Chain, settings: Settings, start: Cores | None) -> Fit
         assert isinstance(chain, TrainChain)
         copy, readings = chain, read_ranks(chain, caps, observations.resolution**2 if keep_all else None)
     arena = _arena(chain, copy)
+    is_rough = settings.is_provisional and _capped(readings[-1], ranks_of(readings[-1].cores), caps)
+    if is_rough:
+        settings = replace(settings, tol=_LOOSENESS * settings.tol)
     reading, fit = _best_reading(arena, readings, settings)
-    if not (keep_all or (settings.is_provisional and _capped(reading, fit, caps))):
+    if not (keep_all or is_rough):
         reading, fit = _refined(arena, copy, reading, fit, caps, settings)
-    fit = finish(chain, fit, settings)._replace(capped=_capped(reading, fit, caps))
+    fit = finish(chain, fit, settings)._replace(capped=is_rough or _capped(reading, fit.ranks, caps))
     if fit.capped and settings.max_rank is not None:  # As with given ranks, the caller calls the rest noise.
         return fit
     seen = sum(signals[rank:].sum() for signals, rank in zip(reading.signals, _alive(fit), strict=True))
@@ -117,8 +121,8 @@ def _trial(arena: Chain, copy: TrainChain, ranks: Sequence[int], settings: Setti
     return converge(arena, start, settings.tol, min(_TRIAL_SWEEPS, settings.max_iter))
 
 
-def _capped(reading: Reading, fit: Fit, caps: Sequence[int]) -> bool:
-    bonds = zip(reading.merits, fit.ranks, caps, strict=True)
+def _capped(reading: Reading, ranks: Sequence[int], caps: Sequence[int]) -> bool:
+    bonds = zip(reading.merits, ranks, caps, strict=True)
     return any(rank == cap < len(merits) and merits[cap] > 1 for merits, rank, cap in bonds)
 
 

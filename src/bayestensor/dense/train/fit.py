@@ -139,7 +139,9 @@ def fit_complete(data: Source | Train, request: Request, fit_any: Engine, fit_ma
             return reduced
     if is_white or (first.is_exact and not first.has_lone_cell):
         return _outcome(first.choice, request)
-    fit, is_noise = robust_fit(first, request.fitted, has_free_ranks=request.ranks is None)
+    fit, is_noise = robust_fit(
+        first, request.fitted, has_free_ranks=request.ranks is None, has_free_order=request.order is None
+    )
     # Outliers stand out from noise. Without any, they are the data: rare counts, say.
     if fit.is_exact and (first.is_exact or request.ranks is None or not fit.mean.norm()):
         return _outcome(first.choice, request)

@@ -173,7 +173,9 @@ def first_fit(observations: Observations, fitter: Fitter) -> WhitenedFit:
     return WhitenedFit(observations.data, Whitening(), np.zeros(0), fitter(observations, None, None, None))
 
 
-def robust_fit(first: WhitenedFit, fitter: Fitter, *, has_free_ranks: bool) -> tuple[WhitenedFit, bool]:
+def robust_fit(
+    first: WhitenedFit, fitter: Fitter, *, has_free_ranks: bool, has_free_order: bool
+) -> tuple[WhitenedFit, bool]:
     """The fit under the slices' levels and without the outliers, and whether its residuals act as noise.
 
     They do not if the weights raise the error: the residuals are then signal that the ranks cannot hold.
@@ -208,8 +210,8 @@ def robust_fit(first: WhitenedFit, fitter: Fitter, *, has_free_ranks: bool) -> t
     if not (has_free_ranks or len(values) or _weights_help(fit, first, slack=0)):
         return first, False
     # The order is searched for once the levels no longer hold what the caps left out.
-    fit = searched = refitted(*_revised(fit), None, near=fit)
-    for _ in range(_MOST_ROUNDS):
+    fit = searched = refitted(*_revised(fit), None, near=fit) if has_free_order else fit
+    for _ in range(_MOST_ROUNDS + (not has_free_order)):
         whitening, values = _revised(fit)
         if _is_settled(fit, whitening):
             break

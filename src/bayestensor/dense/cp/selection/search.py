@@ -14,6 +14,8 @@ from bayestensor.dense.cp.selection import diagnostics
 from bayestensor.dense.cp.selection.candidates import ISOLATED, SPLIT, UNSUPPORTED, Candidate, judged
 from bayestensor.dense.cp.selection.starts import made_feasible, spectral_start
 from bayestensor.dense.data.sources import Source
+from bayestensor.dense.noise.learning import is_white
+from bayestensor.dense.noise.model import NoiseModel
 from bayestensor.foundations.typing import Array, Report
 
 # Where the noise differs by position, a new component must hold this share of it to be told from a ridge.
@@ -53,12 +55,34 @@ class Search:
         return states[best], candidates
 
     def at_rank(self, rank: int, report: Report) -> tuple[State, list[Candidate]]:
+        if (state := self._under_white_noise(rank)) is not None:
+            return state, [self.judged(state, [])]
         ((state, is_supported),) = collections.deque(self._grown(rank, report), maxlen=1)
         candidate = self.judged(state, [])
         return state, [candidate if is_supported else candidate._replace(objection=UNSUPPORTED)]
 
     def judged(self, state: State, smaller: list[Candidate]) -> Candidate:
         return judged(state, smaller, self.weighting, self.sample_axis, self.settings)
+
+    def _under_white_noise(self, rank: int) -> State | None:
+        """All components at once, if each is alive and they leave white noise: nothing has misled them."""
+        weighting, data = self.weighting, self.weighting.data
+        fit = ascend(data, spectral_start(data, rank, self.settings, self.rng.spawn(1)[0]), self.settings)
+        state = State(data, fit, NoiseModel(1.0))
+        if self._least_energy(state, fit) < sum(data.shape):
+            return None
+        leverages = weighting.signal_variances(fit) * fit.precision * weighting.observed
+        if leverages.max() > 1 / 2:  # A component may lie in one outlying cell.
+            return None
+        residuals, observed = weighting.residuals(fit), weighting.observed > 0
+        return state if is_white(residuals, observed, full_array(fit.means), leverages) else None
+
+    @staticmethod
+    def _least_energy(state: State, fit: Fit) -> float:
+        """The weakest component's sum of squares, in the noise variances of `state`."""
+        first, *others = (means**2 for means in fit.means)
+        energies = np.sum(summed_over(state.data.cell_weights, dict(enumerate(others, 1))) * first.T, axis=1)
+        return float(energies.min() * state.fit.precision)
 
     def _grown(self, max_rank: int, report: Report) -> Iterator[tuple[State, bool]]:
         """The best model of each rank, and whether the data supports its last component."""
@@ -78,15 +102,13 @@ class Search:
 
     def _is_supported(self, old: State, fit: Fit, new: State) -> bool:
         """The ELBO must rise both under the old weights, as in `fit`, and with the noise learned anew."""
-        first, *others = (means**2 for means in new.fit.means)
-        energies = np.sum(summed_over(old.data.cell_weights, dict(enumerate(others, 1))) * first.T, axis=1)
         # A component that has shrunk away costs the ELBO nothing. One that is alive outweighs its parameters.
         least_energy = min(sum(old.data.shape), old.data.count / 4)
         if new.noise.position_levels is not None:
             if self._has_piece_of_ridge(new.fit):
                 return False
             least_energy = max(least_energy, _LEAST_SHARE * old.data.count)
-        if energies.min() * old.fit.precision < least_energy:
+        if self._least_energy(old, new.fit) < least_energy:
             return False
         margin = math.log(old.data.count) + self.settings.tol * fit.rank * sum(old.data.shape)
         return new.elbo > old.elbo and fit.elbo > ascend(old.data, old.fit, self.settings).elbo + margin
