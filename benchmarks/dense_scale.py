@@ -1,6 +1,7 @@
 """`BayesianTensorTrain` on Dask: its overhead, a second worker, and an array larger than memory."""
 
 import functools
+import os
 import time
 from typing import Any
 
@@ -9,6 +10,8 @@ import numpy as np
 import bayestensor as bt
 from bayestensor.datasets.synthetic import random_train
 from benchmarks.harness import Rows, table, timed, with_peak_memory
+
+_WORKERS = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
 
 
 @table
@@ -42,10 +45,9 @@ def tensor_train_workers() -> Rows:
     """
     from distributed import Client, LocalCluster, wait
 
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     alone: dict[tuple[int, Any], float] = {}
     for n_workers in (1, 2):
-        with LocalCluster(n_workers=n_workers, **options) as cluster, Client(cluster):
+        with LocalCluster(n_workers=n_workers, **_WORKERS) as cluster, Client(cluster):
             for length in (96, 480):
                 array = _lazy_array((length, 100, 100, 100), (12, 100, 100, 100), 10).persist()
                 wait(array)
@@ -59,6 +61,46 @@ def tensor_train_workers() -> Rows:
                         "Cost model": _modelled_seconds(array, n_workers, search=ranks == "auto"),
                         "Speed-up": alone.setdefault((length, ranks), seconds) / seconds,
                     }
+
+
+@table
+def dask_allocator() -> Rows:
+    """Dask's `MALLOC_TRIM_THRESHOLD_`: what it costs a worker.
+
+    One worker's processor seconds, as Dask starts it and with that variable left out. The arrays have 2.7×10⁷
+    cells, and the table 400,000 rows.
+    """
+    import dask
+    import dask.array as da
+    import dask.dataframe as dd
+    import pandas as pd
+    from distributed import Client, LocalCluster, wait
+
+    X, y, _ = bt.datasets.tucker_table(400_000, random_state=0)
+    frame = pd.DataFrame(X.round(3), columns=["a", "b", "c"]).assign(y=y)
+    rng = np.random.default_rng(0)
+    mixture = np.einsum("ir,jr,kr", *rng.gamma(1.0, size=(3, 300, 4))) + rng.normal(size=(300,) * 3)
+    rows: dict[str, dict[str, Any]] = {}
+    for column, threshold in (("As Dask sets it", 65536), ("Left out", None)):
+        os.environ.pop("MALLOC_TRIM_THRESHOLD_", None)
+        with (
+            dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": threshold}),
+            LocalCluster(n_workers=1, **_WORKERS) as cluster,
+            Client(cluster) as client,
+        ):
+            array = _lazy_array((300,) * 3, (150, 300, 300), 4).persist()
+            wait(components := da.from_array(mixture, chunks=array.chunks).persist())
+            wait([array, readings := dd.from_pandas(frame, npartitions=2).persist()])
+            fits = {
+                "Train, given ranks": functools.partial(bt.BayesianTensorTrain(4).fit, array),
+                "Train, default": functools.partial(bt.BayesianTensorTrain().fit, array),
+                "CP, rank 4": functools.partial(bt.BayesianCP(4).fit, components),
+                "Tucker, rank 3": functools.partial(bt.FunctionalTucker(3, field=False).fit, readings, "y"),
+            }
+            for name, fit in fits.items():
+                seconds, _ = timed(fit, 2, lambda: sum(client.run(time.process_time).values()))
+                rows.setdefault(name, {"Fit": name})[column] = seconds
+    yield from rows.values()
 
 
 @table

@@ -55,7 +55,7 @@ def _sampled_fibres(array: Array, axis: int, count: int, part: slice = slice(Non
     """A row for each of `count` evenly spread fibres along `axis`."""
     others = array.shape[:axis] + array.shape[axis + 1 :]
     fibres = np.unravel_index(spread_out(count, math.prod(others)), others)
-    return array.transpose(*range(axis), *range(axis + 1, array.ndim), axis)[*fibres, part]
+    return array.transpose(*range(axis), *range(axis + 1, array.ndim), axis)[..., part][fibres]
 
 
 def distinct_slices(array: Array) -> Reduction:

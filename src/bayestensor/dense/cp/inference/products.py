@@ -32,8 +32,8 @@ def even_cut(shape: Sequence[int]) -> int:
     return min(range(1, len(shape)), key=lambda cut: math.prod(shape[:cut]) + math.prod(shape[cut:]))
 
 
-def full_array(matrices: Sequence[Array]) -> Array:
-    """The sum over columns of their outer products."""
+def full_array(matrices: Sequence[Array], out: Array | None = None) -> Array:
+    """The sum over columns of their outer products. `out` is a flat buffer of its size."""
     shape = [len(matrix) for matrix in matrices]
     if not matrices[0].size:
         return np.zeros(shape)
@@ -41,7 +41,7 @@ def full_array(matrices: Sequence[Array]) -> Array:
     left, right = (
         outer_columns(half).reshape(half[0].shape[1], -1) for half in (matrices[:cut], matrices[cut:])
     )
-    return (left.T @ right).reshape(shape)
+    return np.matmul(left.T, right, out=out if out is None else out.reshape(left.shape[1], -1)).reshape(shape)
 
 
 def variance_terms(means: Sequence[Array], covariances: Sequence[Array]) -> list[Array]:
@@ -73,8 +73,13 @@ def summed_over(array: Array, matrices: Mapping[int, Array]) -> Array:
     half = outer_columns([_summed_to(array.shape[axis], matrices[axis]) for axis in sorted(matrices)])
     kept = [axis for axis in range(array.ndim) if axis not in matrices]
     half = half.reshape(len(half), -1)
+    first, shape = min(matrices), [array.shape[axis] for axis in kept]
+    if 0 < first < max(kept, default=0) and max(matrices) - first == len(matrices) - 1:
+        # Summed axes in the middle need no copy: each slice before them is a matrix.
+        slices = array.reshape(math.prod(shape[:first]), half.shape[1], -1)
+        return (half @ slices).swapaxes(0, 1).reshape(len(half), *shape)
     matrix = array.transpose(*sorted(matrices), *kept).reshape(half.shape[1], -1)
-    return (half @ matrix).reshape(len(half), *(array.shape[axis] for axis in kept))
+    return (half @ matrix).reshape(len(half), *shape)
 
 
 def _summed_to(size: int, matrix: Array) -> Array:
@@ -156,25 +161,37 @@ class ResidualProduct(Product):
     weights: Weights
 
     def tiles(self, block: Any, where: Where) -> Iterator[tuple[Where, Array]]:
-        """The residuals in pieces that stay in the cache, each after its place in the whole array."""
+        """The residuals in pieces that stay in the cache, each after its place in the whole array.
+
+        One buffer serves them all, since a Dask worker's allocator would return each to the system.
+        """
+        buffers = np.empty((2, min(math.prod(block.shape), blocks.tile_cells(block))))
         for tile in blocks.slabs(block.shape, blocks.tile_cells(block)):
             place = tuple(
                 slice(at.start + t.start, at.start + t.stop) for at, t in zip(where, tile, strict=True)
             )
-            residuals = blocks.to_host(blocks.floating(block[tile])) / self.unit
+            values = (
+                block[tile] if isinstance(block, np.ndarray) else blocks.to_host(blocks.floating(block[tile]))
+            )
+            residuals, model = buffers[:, : values.size]
+            residuals = np.divide(values, self.unit, out=residuals.reshape(values.shape), dtype=np.float64)
             if self.matrices:
-                residuals -= full_array(
-                    [matrix[part] for matrix, part in zip(self.matrices, place, strict=True)]
-                )
+                parts = [matrix[part] for matrix, part in zip(self.matrices, place, strict=True)]
+                residuals -= full_array(parts, out=model)
             yield place, residuals
+
+    def weighted_squares(self, block: Any, where: Where) -> Iterator[tuple[Where, Array]]:
+        for place, errors in self.tiles(block, where):
+            errors *= errors
+            errors *= self.weights.at(place)
+            yield place, errors
 
 
 class SquaredResidual(ResidualProduct):
     """The weighted sum of squared residuals, free of the cancellation in ‖X‖² − 2⟨X, M⟩ + ‖M‖²."""
 
     def share(self, block: Any, where: Where) -> Array:
-        tiles = self.tiles(block, where)
-        return np.array(sum(np.vdot(errors, errors * self.weights.at(place)) for place, errors in tiles))
+        return np.array(sum(squares.sum() for _, squares in self.weighted_squares(block, where)))
 
 
 @dataclass(frozen=True)
@@ -219,6 +236,6 @@ class SummedSquares(ResidualProduct):
 
     def share(self, block: Any, where: Where) -> Array:
         total = np.zeros(self.table)
-        for place, errors in self.tiles(block, where):
-            part_of(total, place)[...] += summed_to(errors**2 * self.weights.at(place), self.table)
+        for place, squares in self.weighted_squares(block, where):
+            part_of(total, place)[...] += summed_to(squares, self.table)
         return total
