@@ -14,13 +14,14 @@ from bayestensor.entry.field.space import Space
 from bayestensor.foundations.threads import in_threads
 from bayestensor.foundations.typing import Array
 
-_CONDITIONALS = 2048
+# The fewest and the most. Between them, learning costs about as much as the sweeps do.
+_CONDITIONALS, _CELLS_PER_CONDITIONAL = (2048, 8192), 16
 # Beyond this many continuous dimensions, ranges lie along the axes: a rotation has too many angles.
 _MOST_ROTATED = 4
 # Standard deviations of the prior: a log variance; the logit of a smoothness; a log range, as all of a
 # kernel's share it, as those of one mode share it, and on its own; and a shear.
 _VARIANCE_STD, _SMOOTHNESS_STD, _RANGE_STDS, _SHEAR_STD = 4.0, 2.0, (2.0, 1.5, 0.5), 0.5
-_MOST_STEPS, _STEPS_PER_SEARCH, _HALVINGS = 24, 3, 4
+_MOST_STEPS, _STEPS_PER_SEARCH, _TRIALS = 24, 3, 4
 _TRUST = 1.5
 # In log density for each conditional.
 _TOLERANCE = 1e-3
@@ -126,11 +127,12 @@ class Family:
 
 def learned(family: Family, parameters: Array, residuals: Residuals, is_final: bool = False) -> Array:
     """The parameters of highest posterior density. A final call only polishes them, on a larger sample."""
-    if parameters is family.start and len(residuals.mean) > _CONDITIONALS:
-        parameters = _climbed(family, parameters, residuals, _CONDITIONALS // 4, _MOST_STEPS)[0]
+    size = int(np.clip(len(residuals.mean) / _CELLS_PER_CONDITIONAL, *_CONDITIONALS))
     if is_final:
-        return _climbed(family, parameters, residuals, 2 * _CONDITIONALS, 2)[0]
-    parameters, sample = _climbed(family, parameters, residuals, _CONDITIONALS, _MOST_STEPS)
+        return _climbed(family, parameters, residuals, 2 * size, 2)[0]
+    if parameters is family.start and len(residuals.mean) > size // 2:
+        parameters = _climbed(family, parameters, residuals, size // 4, _MOST_STEPS)[0]
+    parameters, sample = _climbed(family, parameters, residuals, size, _MOST_STEPS)
     # A kernel too short to join any two cells is noise by another name, so the data must show more.
     current = sample.log_likelihood(parameters)
     for kernel in (2, 1):
@@ -155,9 +157,7 @@ class Sample:
     @classmethod
     def of(cls, family: Family, parameters: Array, residuals: Residuals, size: int) -> Self:
         n_cells = len(residuals.mean)
-        # Early cells lie far apart and speak of the long ranges, so half the sample is those.
-        early = min(n_cells, size // 2)
-        rows = np.union1d(np.arange(early), np.linspace(early - 1, n_cells - 1, early + 1)[1:].astype(int))
+        rows = _across_scales(n_cells, size)
         around = Neighbourhood(family.covariance(parameters), residuals.points)
         neighbours = around.nearest(around.scaled[:, rows].copy(), FOR_FITTING, rows)
         read = np.column_stack([neighbours.clip(0), rows])
@@ -223,32 +223,51 @@ class Sample:
         return covariance, covariance.scaled(cells.points), covariance.nugget / cells.weight + cells.excess
 
 
+def _across_scales(n_cells: int, size: int) -> Array:
+    """So many cells: half of them evenly spread, and half with a chance of min(1, k / i) for the i-th.
+
+    The earlier a cell, the farther its neighbours. In the second half each doubling of that distance has the
+    same say; the first looks like most queries.
+    """
+    if n_cells <= size:
+        return np.arange(n_cells)
+    half = size // 2
+    k = int(np.ceil(-half / special.lambertw(-half / (np.e * n_cells), -1).real))
+    spread = np.append(np.geomspace(k, n_cells, half - k + 1), np.linspace(k, n_cells, half))
+    return np.union1d(np.arange(k), spread.astype(int) - 1)
+
+
 def _climbed(
     family: Family, parameters: Array, residuals: Residuals, size: int, most_steps: int
 ) -> tuple[Array, Sample]:
-    floor = np.log(_LEAST_NUGGET * family.typical_weight)
+    floor, trust = np.log(_LEAST_NUGGET * family.typical_weight), _TRUST
     for done in range(most_steps):
         if done % _STEPS_PER_SEARCH == 0:
             sample = Sample.of(family, parameters, residuals, size)
             value = sample.log_posterior(parameters)
-        gradient, information = sample.derivatives(parameters)
-        before, step = value, _trusted_step(gradient, information)
-        promised = step @ gradient / 2
-        for _ in range(_HALVINGS):
+        derivatives, before = sample.derivatives(parameters), value
+        for _ in range(_TRIALS):
+            step, promised = _trusted_step(*derivatives, trust)
             trial = parameters + step
             trial[-1] = max(trial[-1], floor)
-            if (rival := sample.log_posterior(trial)) > value:
+            rival = sample.log_posterior(trial)
+            # The usual rule for a trust region: by how much of the promised gain came true.
+            kept = (rival - value) / promised
+            trust = (
+                min(2 * trust, _TRUST) if kept > 0.75 else trust if kept > 0.25 else np.abs(step).max() / 3
+            )
+            if rival > value:
                 parameters, value = trial, rival
                 break
-            step /= 2
         if value == before or max(value - before, promised) < _TOLERANCE * len(sample.rows):
             break
     return parameters, sample
 
 
-def _trusted_step(gradient: Array, information: Array) -> Array:
-    """Levenberg's: the scoring step, with as much of a ridge as keeps it within the trusted length."""
+def _trusted_step(gradient: Array, information: Array, trust: float) -> tuple[Array, float]:
+    """Levenberg's: the scoring step, with as much of a ridge as keeps it within `trust`; and its gain."""
     values, vectors = np.linalg.eigh(information)
     ridges = np.append(0, np.geomspace(1e-2, 1e8, 41))
     steps = (gradient @ vectors / (values + ridges[:, None])) @ vectors.T
-    return steps[np.argmax(np.abs(steps).max(axis=1) <= _TRUST)]
+    step = steps[np.argmax(np.abs(steps).max(axis=1) <= trust)]
+    return step, float(step @ (gradient - information @ step / 2)) + np.finfo(float).tiny

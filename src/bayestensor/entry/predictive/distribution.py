@@ -57,7 +57,8 @@ class Calibration:
         multiplier = np.exp(level_powers(mean, self.level_range) @ self.level_trend)
         signal = widened(variance, self.widening, self.checked_variance)
         signal *= np.exp(np.interp(self.position(variance), VARIANCE_KNOTS, self.further_widening))
-        signal += newness * (self.new_place_widening * variance - signal)
+        # Blending their precisions, unlike the variances, leaves no ring of doubt around a place.
+        signal /= 1 + newness * (signal / (self.new_place_widening * variance + 1e-300) - 1)
         checked = np.minimum(signal, self.widening * self.checked_variance)
         noise = multiplier * self.noise_variance * relative_noise
         return Prediction(mean, multiplier * checked + (signal - checked), noise, signal - checked)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from bayestensor.entry.data.problem import Problem
 from bayestensor.entry.data.resolution import Resolution
@@ -19,6 +20,7 @@ from bayestensor.foundations.comparison import Gain
 from bayestensor.foundations.typing import Array
 
 _MOST_ROUNDS = 5
+_SHARES = np.linspace(1, 0.125, 8)
 
 
 class Chosen(NamedTuple):
@@ -72,12 +74,15 @@ class Choice:
             if self._outdoes_white_noise(joint):
                 return joint
             first = self.under_white_noise(first.fit.form)
+        if _is_decisive(gain := self._gain(first.fit, joint)):
+            return joint
         # Where held-out rows cannot tell, the bound decides, less Akaike's price of the field's parameters.
-        gain, pays = (
-            self._gain(first.fit, joint),
-            joint.fit.elbo - first.fit.elbo > len(self.alone.parameters),
-        )
-        return joint if _is_decisive(gain) or (pays and gain.value > -gain.standard_error) else first
+        price = len(self.alone.parameters)
+        if gain.value <= -gain.standard_error or joint.fit.elbo - first.fit.elbo <= price:
+            return first
+        # The tensor has swept on meanwhile, and that gain is not the field's.
+        white = self._white(joint.fit)
+        return joint if joint.fit.elbo - white.elbo > price else first._replace(fit=white)
 
     def _outdoes_white_noise(self, joint: Chosen) -> bool:
         """Without a whole search under that. A field may stand in for a component, so one round is tried."""
@@ -91,8 +96,7 @@ class Choice:
     def _gain(self, white: TableFit, joint: Chosen) -> Gain:
         if (rows := white.entries.held_out) is None:
             return Gain(0.0, np.inf)
-        means = joint.share * held_out_mean(joint.fit) + (1 - joint.share) * self._means_alone()
-        return gain_on(rows, held_out_mean(white), means)
+        return gain_on(rows, held_out_mean(white), self._blended(held_out_mean(joint.fit), joint.share))
 
     def _warm(self, form: Form) -> TableFit:
         return start.warm_fit(self.problem, self.resolution, form, self.automatic, self.settings)
@@ -119,14 +123,23 @@ class Choice:
         return chosen
 
     def _stacked(self, joint: Chosen) -> Chosen:
-        """In the rows that it sees, a tensor takes some of the field's part. Held-out rows say how much."""
+        """In the rows that it sees, a tensor takes some of the field's part. Held-out rows say how much.
+
+        The share is the posterior mean under a uniform prior, so where they cannot tell, it is near a half.
+        """
         rows = joint.fit.entries.held_out
         if rows is None or self.is_carried_on:
             return joint
-        means, alone, shares = held_out_mean(joint.fit), self._means_alone(), np.linspace(1, 0.125, 8)
-        gains = [gain_on(rows, means, share * means + (1 - share) * alone) for share in shares]
-        best = int(np.argmax([gain.value - gain.standard_error / 2 for gain in gains]))
-        return joint._replace(share=float(shares[best]))
+        means = held_out_mean(joint.fit)
+        blends = [self._blended(means, share) for share in _SHARES]
+        best = max(blends, key=lambda blend: gain_on(rows, means, blend).value)
+        losses, errors = np.transpose([gain_on(rows, best, blend) for blend in blends])
+        # A quadratic loss of z standard errors puts a share 2z of its own from the best.
+        chances = special.softmax(-2 * (losses / errors.clip(1e-12)) ** 2)
+        return joint._replace(share=float(np.round(chances @ _SHARES, 2)))
+
+    def _blended(self, means: Array, share: float) -> Array:
+        return share * means + (1 - share) * self._means_alone()
 
     def _means_alone(self) -> Array:
         assert self.alone is not None

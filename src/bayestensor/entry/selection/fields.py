@@ -6,6 +6,7 @@ from bayestensor.entry.field.field import Field
 from bayestensor.entry.field.precision import Precision
 from bayestensor.entry.selection.choice import Chosen
 from bayestensor.entry.selection.overfitting import gain_on, held_out_mean
+from bayestensor.entry.selection.search import WORTHWHILE
 
 
 def with_predicting_field(chosen: Chosen, alone: Precision | None) -> tuple[Chosen, Precision | None]:
@@ -19,7 +20,7 @@ def with_predicting_field(chosen: Chosen, alone: Precision | None) -> tuple[Chos
     if share < 1 and rows is not None:
         means = share * fit.moments().mean(rows.block.merged(fit.entries.strides))
         gain = gain_on(rows, held_out_mean(fit), means + field.at_held_out.mean(residuals.mean))
-        if gain.value < 0:
+        if gain.value < 0 and gain.is_clear(WORTHWHILE):
             return with_predicting_field(chosen._replace(share=1.0), alone)
     return chosen, field
 
