@@ -135,8 +135,8 @@ def decompose(**flags: Any) -> None:
 )
 @click.option(
     "--form",
-    type=click.Choice(["tucker", "cp", "train"]),
-    help="cp and train suit many columns. [default: tucker]",
+    type=click.Choice(["auto", "tucker", "cp", "train"]),
+    help="auto takes tucker, unless --ranks is open and more than five columns matter. [default: auto]",
 )
 @click.option(
     "--kernel",

@@ -13,7 +13,6 @@ from typing import Any
 import pandas as pd
 from sklearn.base import clone
 
-import bayestensor
 from bayestensor.cli import holdout as splits
 from bayestensor.cli.fitting import (
     MOST_TESTED,
@@ -26,8 +25,15 @@ from bayestensor.cli.options import names as split_names
 from bayestensor.cli.outputs import check_fit_outputs, source_notes
 from bayestensor.cli.printing import Outcome
 from bayestensor.cli.queries import exact_values, matching
+from bayestensor.entry.forms.base import FEW_MODES
 from bayestensor.estimators.assessment import SAMPLE_SIZE, Assessment, assess, measurements
 from bayestensor.estimators.description import by_target
+from bayestensor.estimators.tables.functional import (
+    FunctionalCP,
+    FunctionalTensorTrain,
+    FunctionalTucker,
+    suited_model,
+)
 from bayestensor.files.formats import folded
 from bayestensor.files.tables.partitions import parts_to_stream, stream_table
 from bayestensor.files.tables.read import Table, read_table, table_files
@@ -36,7 +42,7 @@ from bayestensor.files.tables.rows import Rows
 from bayestensor.files.tables.summary import column_facts
 from bayestensor.foundations.kernels import Categorical, Cycle, Kernel, Matern, Periodic, Trend
 
-_FORMS = {"tucker": "FunctionalTucker", "cp": "FunctionalCP", "train": "FunctionalTensorTrain"}
+_FORMS = {"tucker": FunctionalTucker, "cp": FunctionalCP, "train": FunctionalTensorTrain}
 _KERNELS: dict[str, Any] = {
     kind.__name__.lower(): kind for kind in (Matern, Periodic, Trend, Cycle, Categorical)
 }
@@ -52,13 +58,13 @@ def run(
     report: Path | None = None,
     holdout: float | None = None,
     holdout_by: str | None = None,
-    form: str = "tucker",
+    form: str = "auto",
     weights: str | None = None,
     scheduler: str | None = None,
     **parameters: Any,
 ) -> Outcome:
     report = check_fit_outputs(output, report, files)
-    if "order" in parameters and form != "train":
+    if "order" in parameters and form not in ("train", "auto"):
         raise ValueError("--order applies to --form train only")
     options = TableOptions.taken_from(parameters)
     chosen = dict(map(_kernel, kernels))
@@ -84,7 +90,7 @@ def run(
         rows = replace(
             rows, frame=rows.frame.assign(**in_utc, **uncensored), gaps=rows.gaps.drop(table.unfitted)
         )
-        model = getattr(bayestensor, _FORMS[form])(**_named(parameters, chosen, table.reading))
+        model = _model(form, _named(parameters, chosen, table.reading), rows, table.reading)
         names, flags = (table.reading.roles[0], table.weight), {"censored": censoring or None}
         if holdout and not table.group:
             check_holdout(rows.n_complete, holdout)
@@ -110,6 +116,19 @@ def run(
         data = sample[table.reading.roles[1]], exact_values(sample, table.reading).squeeze(axis=1)
         test = tests if table.reading.other_targets else tests.get(table.reading.target.name)
         return hand_over(model, data, notes, test, output, report)
+
+
+def _model(form: str, parameters: dict[str, Any], rows: Rows, reading: Reading) -> Any:
+    if form != "auto":
+        return _FORMS[form](**parameters)
+    if "order" in parameters:
+        return FunctionalTensorTrain(**parameters)
+    targets, modes = reading.roles
+    # Ranks mean something else in each form, so given ones keep the usual form.
+    if parameters.get("ranks", "auto") != "auto" or len(modes) <= FEW_MODES:
+        return FunctionalTucker(**parameters)
+    stated = {key: parameters[key] for key in ("kernels", "likelihood") if key in parameters}
+    return suited_model(rows.frame[[*modes, *targets]], targets, **stated)(**parameters)
 
 
 def _censoring(reading: Reading) -> list[str]:

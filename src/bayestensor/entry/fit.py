@@ -1,10 +1,11 @@
 """The whole fit of a table.
 
-1. Learn the field on the target itself. It settles gross errors and likelihoods.
-2. Without one fold, choose the ranks, the order of a train, and whether to keep a field.
-3. Calibrate the error bars on that fold.
-4. Finish the sweeps on all rows.
-5. If the model shows varying noise, or that the first step was misled, go through the others once more.
+1. If it is wide, set aside the modes that show no effect.
+2. Learn the field on the target itself. It settles gross errors and likelihoods.
+3. Without one fold, choose the ranks, the order of a train, and whether to keep a field.
+4. Calibrate the error bars on that fold.
+5. Finish the sweeps on all rows.
+6. If the model shows varying noise, a missed mode, or that the second step was misled, go through them again.
 """
 
 from dataclasses import dataclass, replace
@@ -18,7 +19,7 @@ from bayestensor.entry.data.problem import Problem
 from bayestensor.entry.data.resolution import Resolution
 from bayestensor.entry.field.field import Field
 from bayestensor.entry.field.precision import Precision
-from bayestensor.entry.forms import Form, TensorTrain
+from bayestensor.entry.forms import Form, TensorTrain, Tucker
 from bayestensor.entry.inference.ascent import Settings, TableFit, put_on, settle
 from bayestensor.entry.likelihoods import Gaussian, propagation
 from bayestensor.entry.likelihoods.propagation import Cavities, Sample
@@ -35,6 +36,7 @@ from bayestensor.entry.selection import ordering
 from bayestensor.entry.selection.choice import Choice, Chosen, white_noise
 from bayestensor.entry.selection.fields import final_field, with_predicting_field
 from bayestensor.entry.selection.overfitting import polished
+from bayestensor.entry.selection.relevance import missed_modes, relevant_modes
 from bayestensor.entry.selection.search import FEW_SWEEPS, MANY_SWEEPS, WORTHWHILE
 from bayestensor.entry.selection.smoothness import LONG_CHAIN, with_best_smoothness
 from bayestensor.entry.selection.start import is_flat
@@ -44,6 +46,8 @@ from bayestensor.foundations.typing import Array
 # Further folds are held out in turn until the error bars rest on this many rows.
 _ENOUGH_HELD_OUT = 1000
 _MOST_REVISIONS = 3
+# NumPy's limit.
+_MOST_CORE_AXES = 64
 # The share of the variance of the field alone's errors below which a model can show what that could not.
 _SHARPER = 0.75
 # Errors of less variance are those of approximation, and say nothing of a likelihood.
@@ -103,6 +107,8 @@ class Model:
 
 
 class Result(NamedTuple):
+    modes: list[int]
+    """Those of the problem that the model has."""
     posterior: Posterior
     components: list[Components]
     targets: list[CheckedTarget]
@@ -118,17 +124,24 @@ class Result(NamedTuple):
 
 def fitted(problem: Problem, form: Form, options: Options, settings: Settings) -> Result:
     """From a problem in the target's own units."""
-    source = Source.of(problem.with_folds(), options.keep_outliers, options.find_noise_mode)
-    first = prepared(source)
-    model = _modelled(first, form, options, settings)
-    if (mended := _mended(first, model)) is not None:
-        rival = _modelled(mended, form, options, settings)
-        model = model if _is_clearly_worse(rival, model) else rival
+    problem, is_free = problem.with_folds(), options.choose_order or not isinstance(form, TensorTrain)
+    modes = relevant_modes(problem) if options.choose_ranks and is_free else list(range(form.n_modes))
+    while True:
+        if isinstance(form, Tucker) and len(modes) > _MOST_CORE_AXES:
+            raise ValueError(
+                f"The target may depend on {len(modes)} columns, and a Tucker core holds at most "
+                f"{_MOST_CORE_AXES}. Use the CP or the train form."
+            )
+        model = _best_model(problem.keeping(modes), form.of_fewer_modes(len(modes)), options, settings)
+        if not (missed := missed_modes(problem, modes, model.fit)):
+            break
+        modes = sorted(modes + missed)
 
     fit, latents, targets = model.fit, model.prepared.latents, model.targets
     return Result(
+        modes,
         _posterior(model, [target.calibration for target in targets]),
-        [Components.of(fit, mode) for mode in range(form.n_modes)],
+        [Components.of(fit, mode) for mode in range(len(modes))],
         targets,
         np.array(fit.history) + latents.log_slope + model.prepared.log_normaliser,
         model.converged,
@@ -137,6 +150,15 @@ def fitted(problem: Problem, form: Form, options: Options, settings: Settings) -
         model.limited,
         model.field is None and is_flat(fit),
     )
+
+
+def _best_model(problem: Problem, form: Form, options: Options, settings: Settings) -> Model:
+    first = prepared(Source.of(problem, options.keep_outliers, options.find_noise_mode))
+    model = _modelled(first, form, options, settings)
+    if (mended := _mended(first, model)) is None:
+        return model
+    rival = _modelled(mended, form, options, settings)
+    return model if _is_clearly_worse(rival, model) else rival
 
 
 def _modelled(start: Prepared, form: Form, options: Options, settings: Settings) -> Model:
@@ -162,12 +184,27 @@ def _modelled(start: Prepared, form: Form, options: Options, settings: Settings)
             fit.factors[mode] = with_best_smoothness(factor, fit.noise.count)
         if mode in trending:
             fit.factors[mode] = with_trend(fit.factors[mode])
+    converged = _finished(fit, problem, resolution, settings, FEW_SWEEPS if overfits else settings.max_iter)
+    field = final_field(chosen, field)
+    model = Model(
+        start, fit, chosen.share, field, checks, converged or overfits, chosen.limited, start.structure
+    )
+    return _propagated(model, settings) if fit.entries.has_excess else model
+
+
+def _finished(
+    fit: TableFit, problem: Problem, resolution: Resolution, settings: Settings, most_sweeps: int
+) -> bool:
+    """Sweep all rows and sites, and say whether that converged.
+
+    Many modes converge slowly and have many sites, so they converge on merged ones and take one last sweep.
+    """
+    if is_merged := fit.form.is_wide and max(fit.entries.strides, default=1) > 1:
+        Resolution(problem.without(None), problem.priors, problem.noise_mode).follow(fit)
+        converged = settle(fit, settings, most_sweeps)
     resolution.restore(fit)
     put_on(fit, problem.without(None))
-    converged = settle(fit, settings, FEW_SWEEPS if overfits else settings.max_iter) or overfits
-    field = final_field(chosen, field)
-    model = Model(start, fit, chosen.share, field, checks, converged, chosen.limited, start.structure)
-    return _propagated(model, settings) if fit.entries.has_excess else model
+    return (settle(fit, settings, 1) or converged) if is_merged else settle(fit, settings, most_sweeps)
 
 
 def _propagated(model: Model, settings: Settings) -> Model:

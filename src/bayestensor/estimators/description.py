@@ -135,6 +135,7 @@ def facts(model: Any) -> dict[str, Any]:
     if is_array_model(model):
         return found | {"shape": list(map(int, model.shape_))} | _cell_facts(model, modes)
     kernels = {mode.name: _kernel_name(_kernel_of(model, mode.key)) for mode in modes}
+    idle = [mode.name for mode in modes if mode.key in model.idle_columns_]
     found |= {
         "targets": list(map(target_label, model.target_names_)),
         "likelihood": model.likelihood_,
@@ -143,6 +144,7 @@ def facts(model: Any) -> dict[str, Any]:
         "n_censored": model.n_censored_,
         "place": model.place_ and [mode.name for mode in modes if mode.key in model.place_],
         "n_places": model.place_ and len(model.places_),
+        "idle": idle,
         "field": model.field_ is not None,
         "held_out_rmse": model.held_out_rmse_,
     }
@@ -166,6 +168,8 @@ def summary(model: Any) -> dict[str, str]:
         lines["data"] += f"; {found['n_censored']:,} readings censored" * bool(found["n_censored"])
         if found["place"]:
             lines["place"] = f"{listed(found['place'])}, as one mode: {found['n_places']:,} places"
+        if found["idle"]:
+            lines["no effect"] = f"{listed(found['idle'])}; left out"
         lines["likelihood"] = _for_each_target(model, lambda own: own.likelihood_)
     if "order" in found:
         lines["order"] = " – ".join([*names, "target"][axis] for axis in found["order"])
@@ -175,7 +179,9 @@ def summary(model: Any) -> dict[str, str]:
     else:
         lines["ranks"] = ", ".join(map(str, ranks))
     if "kernels" in found:
-        kernels = {mode_name(found, name): kernel for name, kernel in found["kernels"].items()}
+        kernels = {
+            mode_name(found, name): found["kernels"][name] for name in names if name not in found["idle"]
+        }
         lines["kernels"] = ", ".join(f"{name}: {kernel}" for name, kernel in kernels.items())
         lines["field"] = "yes, for what neighbouring readings share" if found["field"] else "none"
     lines["noise std"] = _for_each_target(

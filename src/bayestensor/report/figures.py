@@ -39,7 +39,7 @@ class Picture:
 
 
 def of_findings(model: Any, X: Any) -> list[Picture]:
-    modes = modes_of(model)
+    modes = [mode for mode in modes_of(model) if mode.key not in getattr(model, "idle_columns_", ())]
     if is_array_model(model):
         place = slice_name(modes, slice_of(model))
         caption = f"The slice {place}." if place else "The whole array."

@@ -101,6 +101,8 @@ class Observed(Block):
     reading: Array | None = None
     """In its own units, once the target is the latent."""
     excess: Excess | None = None
+    idle: Block | None = None
+    """The sites along modes that the model leaves out."""
 
     @property
     def censored(self) -> Array:
@@ -135,6 +137,15 @@ class Observed(Block):
     def separate(self, copies: Array) -> Array:
         """How many separate measurements so many of each entry's copies are."""
         return np.where(self.bound, copies > 0, copies)
+
+    def keeping(self, modes: Sequence[int], columns: Array) -> Self:
+        """Gaps count only in the `columns` that are true."""
+        marks = None if self.marks is None else self.marks & marked(np.full(1, -1), columns[None])
+        others = [mode for mode in range(len(self.sites)) if mode not in modes]
+        kept, idle = (
+            Block([self.sites[k] for k in own], [self.index[k] for k in own]) for own in (modes, others)
+        )
+        return replace(self, sites=kept.sites, index=kept.index, idle=idle, marks=marks)
 
     def holding_out(self, fold: int | None) -> Self:
         return replace(self, held_out=fold, working=self.target, weight=self.copies - self.in_fold(fold))

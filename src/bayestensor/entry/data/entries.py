@@ -116,6 +116,12 @@ class Table(ABC):
         table.n_sites = [-(-size // stride) for size, stride in zip(self.n_sites, strides, strict=True)]
         return table
 
+    def keeping(self, modes: Sequence[int], columns: Array) -> Self:
+        """With the other modes set aside as idle. `columns` is true for those that make up the `modes`."""
+        table = self.changed(methodcaller("keeping", modes, columns))
+        table.n_sites = [self.n_sites[mode] for mode in modes]
+        return table
+
 
 class MemoryTable(Table):
     """Blocks in memory, summed on threads."""
@@ -149,6 +155,11 @@ def added(blocks: Sequence[Observed], parts: Iterable[Sums], mode: int | None, n
         for total, rows in zip(totals, part, strict=True):
             add_rows(total, block.cell if mode == CELLS else block.sites[mode], rows)
     return totals
+
+
+def concatenated(parts: list[Sums]) -> Sums:
+    """For `Table.reduced`, where each block gives some of its rows."""
+    return tuple(map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _core_sums(moments: Moments, block: Observed) -> Sums:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayestensor.entry.data.blocks import N_FOLDS, Block, Observed, block_of
-from bayestensor.entry.data.entries import Sums, Table
+from bayestensor.entry.data.entries import Sums, Table, concatenated
 from bayestensor.foundations.typing import Array
 
 FEWEST_TO_HOLD_OUT = 2 * N_FOLDS
@@ -63,7 +63,7 @@ def holding_out(table: Table, patches: Patches | None, n_entries: int, fold: int
     table.held_out = None
     if fold is not None:
         thinning = 1 + n_entries // (N_FOLDS * _MOST_GATHERED)
-        key, *columns = table.reduced(partial(_held_out, patches, thinning), _concatenated)
+        key, *columns = table.reduced(partial(_held_out, patches, thinning), concatenated)
         order = np.lexsort([columns[0], key])
         values = [column[order] for column in columns]
         table.held_out = HeldOut(fold, table.n_sites, values[6:], *values[:6]) if len(key) else None
@@ -92,7 +92,3 @@ def _held_out(patches: Patches | None, thinning: int, block: Observed) -> Sums:
     ends = (block.target, block.target) if block.excess is None else block.excess[:2]
     values = key, block.target, count, patch, *ends, np.broadcast_to(block.information, len(key))
     return tuple(part[rows] for part in (*values, *map(block.site, range(len(block.sites)))))
-
-
-def _concatenated(parts: list[Sums]) -> Sums:
-    return tuple(map(np.concatenate, zip(*parts, strict=True)))

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
+import numpy as np
+
 from bayestensor.entry.data import folds
 from bayestensor.entry.data.entries import Table
 from bayestensor.entry.field.space import Graticule, Space
@@ -22,6 +24,8 @@ class Problem:
     """For each mode, the cycles to try, besides a trend; or None to try nothing."""
     likelihoods: Sequence[str] = ("gaussian",)
     """The name of each target's, or "auto". Several targets are the sites of the last mode."""
+    mode_of: Sequence[int] = ()
+    """For each column of the user's, which is how gaps are marked."""
     patches: folds.Patches | None = None
     _by_fold: dict[int | None, Table] = field(default_factory=dict, init=False, repr=False)
 
@@ -40,6 +44,23 @@ class Problem:
 
     def with_folds(self) -> Self:
         return replace(self, table=folds.assigned(self.table))
+
+    def keeping(self, modes: list[int]) -> Self:
+        """Of these modes alone. They must include any that the noise or the graticule has."""
+        if len(modes) == len(self.priors):
+            return self
+        graticule = self.graticule
+        if graticule is not None:
+            east, north = map(modes.index, graticule.modes)
+            graticule = graticule._replace(modes=(east, north))
+        return replace(
+            self,
+            table=self.table.keeping(modes, np.isin(self.mode_of, modes)),
+            priors=[self.priors[mode] for mode in modes],
+            noise_mode=None if self.noise_mode is None else modes.index(self.noise_mode),
+            graticule=graticule,
+            periods=[each for mode, each in enumerate(self.periods) if mode in modes],
+        )
 
     def without(self, fold: int | None) -> Table:
         """The rows that a fit sees. The last such table is remembered."""

@@ -19,6 +19,9 @@ from bayestensor.entry.forms.rows import Bins, Rows
 from bayestensor.foundations import packed
 from bayestensor.foundations.typing import Array
 
+FEW_MODES = 5
+"""A Tucker core has room for so many to interact freely. A table with more is wide."""
+
 
 @dataclass(frozen=True)
 class Form(ABC):
@@ -55,8 +58,20 @@ class Form(ABC):
     def useful_ranks(self, n_sites: Sequence[int]) -> tuple[int, ...]:
         """These ranks, cut to what modes with so many sites can use."""
 
+    @property
+    def is_wide(self) -> bool:
+        return self.n_modes > FEW_MODES
+
     def shape(self, axes: tuple[int | None, ...]) -> tuple[int, ...]:
         return tuple(1 if axis is None else self.ranks[axis] for axis in axes)
+
+    def of_fewer_modes(self, n_modes: int) -> Self:
+        """At rank 1, unless they are as many as before."""
+        if n_modes == self.n_modes:
+            return self
+        fewer = replace(self, n_modes=n_modes, order=())
+        axes = {axis for mode in range(n_modes) for axis in fewer.rank_axes(mode)} - {None}
+        return replace(fewer, ranks=(1,) * len(axes))
 
     def longest_first(self, n_sites: Sequence[int]) -> Self:
         """The same model, swept from the mode with most sites.

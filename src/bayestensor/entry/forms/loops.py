@@ -49,3 +49,12 @@ def add_product(
         o, a, b, scale = out_at[n], left_at[n], right_at[n], weight[n]
         for i in range(out.shape[1]):
             out[o, i] += scale * left[a, i] * right[b, i]
+
+
+@compiled
+def multiply_rows(out: Array, rows: Array, rows_at: Array) -> None:
+    """out[n] *= rows[at], element by element."""
+    for n in range(len(rows_at)):
+        a = rows_at[n]
+        for i in range(out.shape[1]):
+            out[n, i] *= rows[a, i]

@@ -1,5 +1,6 @@
 """Vectors that belong to entries but are stored once per site, and the products between them."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ class Bins(NamedTuple):
     weight: Array
 
 
+@lru_cache(maxsize=16)
 def separately(n_entries: int) -> Bins:
     return Bins(np.arange(n_entries, dtype=np.uint32), n_entries, np.ones(n_entries))
 
@@ -48,6 +50,10 @@ def applied(matrix: Rows, vector: Rows, bins: Bins) -> Rows:
 
 def kronecker(factors: list[Rows], n_entries: int) -> Rows:
     """Each entry's Kronecker product of its vectors."""
+    scalars = [factor for factor in factors if factor.table.shape[1] == 1]
+    if len(scalars) > 2:
+        others = [factor for factor in factors if factor.table.shape[1] > 1]
+        factors = [*others[:1], elementwise(scalars, 1, separately(n_entries)), *others[1:]]
     if len(factors) <= 1:
         return factors[0] if factors else constant(np.ones(1), n_entries)
     return outer(factors[0], kronecker(factors[1:], n_entries), separately(n_entries))
@@ -57,7 +63,10 @@ def elementwise(factors: list[Rows], width: int, bins: Bins) -> Rows:
     """Sums of each entry's element-wise product of its vectors."""
     n_entries = len(bins.at)
     if len(factors) > 2:
-        factors = [factors[0], elementwise(factors[1:], width, separately(n_entries))]
+        product = factors[1].table.take(factors[1].at, axis=0)
+        for table, at in factors[2:]:
+            loops.multiply_rows(product, table, at)
+        factors = [factors[0], Rows(product, separately(n_entries).at)]
     left, right = factors + [constant(np.ones(width), n_entries)] * (2 - len(factors))
     out = np.zeros((bins.size, width))
     loops.add_product(out, bins.at, bins.weight, *left, *right)

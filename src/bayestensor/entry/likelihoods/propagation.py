@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bayestensor.entry.data.blocks import Excess, Observed, scrambled
-from bayestensor.entry.data.entries import Sums, Table
+from bayestensor.entry.data.entries import Sums, Table, concatenated
 from bayestensor.entry.field.precision import Precision
 from bayestensor.entry.field.readings import Profile, weights
 from bayestensor.entry.inference.moments import Moments
@@ -175,7 +175,7 @@ class Sample(NamedTuple):
 
     @classmethod
     def of(cls, table: Table, cavities: Cavities, n_entries: int) -> Self:
-        key, *parts = table.reduced(partial(_sampled, cavities, 1 + n_entries // _SAMPLED), _concatenated)
+        key, *parts = table.reduced(partial(_sampled, cavities, 1 + n_entries // _SAMPLED), concatenated)
         return cls(*parts).where(np.lexsort([parts[0], key]))
 
     @property
@@ -200,7 +200,3 @@ def _sampled(cavities: Cavities, thinning: int, block: Observed) -> Sums:
     return tuple(
         part[rows] for part in (key, *own, mean, variance, noise + of_row, of_site, np.column_stack(sites))
     )
-
-
-def _concatenated(parts: list[Sums]) -> Sums:
-    return tuple(map(np.concatenate, zip(*parts, strict=True)))

@@ -20,16 +20,19 @@ _NURSING_SWEEPS = 3
 
 def started(form: Form, priors: list[Prior], noise: Noise, entries: Entries, rng: np.random.Generator) -> Fit:
     """A first component with the main effects, grown to the form's ranks. The priors have one component."""
+    # c Π(1 + gₖ / c) − c is nearly Σ gₖ if c is large, and sweeps are slow to move c. Many effects add.
+    level = form.n_modes if form.is_wide else 1.0
+    variance = 1 / (form.n_modes * level**2) if form.is_wide else _spread(form)
     parts = []
     for prior in priors:
         ones = np.ones((len(prior.coordinates), 1))
-        parts.append(factors.start(replace(prior, variance=np.full(1, _spread(form))), ones, ones))
+        parts.append(factors.start(replace(prior, variance=np.full(1, variance)), ones, ones))
     # Modes with few sites claim their effect first: one with many could take any effect, and explain none.
     simplest_first = tuple(sorted(form.order, key=lambda mode: len(priors[mode].coordinates)))
     single = replace(form, ranks=(1,) * len(form.ranks), order=simplest_first)
     # Constant factors tell the core nothing, so they go first: around a product of 1, they add their effects.
-    core = unfitted([np.ones(1) for _ in single.core_shape])
-    fit = Fit(single, parts, replace(core, mean=core.mean + 1, intercept=-1.0), noise, entries)
+    core = unfitted([np.full(1, level ** (2 / len(single.core_shape))) for _ in single.core_shape])
+    fit = Fit(single, parts, replace(core, mean=core.mean + level, intercept=-level), noise, entries)
     update_factors(fit)
     fit.factors = [factors.start(part.prior, part.mean, part.mean**2) for part in fit.factors]
     return grown(replace(fit, form=replace(single, order=form.order)), form.ranks, rng)

@@ -1,23 +1,19 @@
 """The order of a train: modes that interact belong close together."""
 
 from dataclasses import replace
-from functools import partial
 from itertools import combinations
 
 import numpy as np
 
-from bayestensor.entry.data.blocks import Observed
-from bayestensor.entry.data.entries import Sums
 from bayestensor.entry.forms import Form, TensorTrain
 from bayestensor.entry.forms.rows import Rows
 from bayestensor.entry.inference.ascent import TableFit
-from bayestensor.entry.inference.moments import Moments
 from bayestensor.entry.selection.choice import Choice, Chosen
+from bayestensor.entry.selection.relevance import interactions
 from bayestensor.foundations.orders import propose_orders
 from bayestensor.foundations.typing import Array
 
 _PROBES = 512
-_BANDS = 5
 _MOST_REORDERINGS = 2
 # Searches stop short of convergence, so bounds this close, per reading, are settled by the lower ranks.
 _NEAR_TIE = 0.02
@@ -28,9 +24,11 @@ def choose_with_order(choice: Choice, form: Form) -> Chosen:
     assert isinstance(form, TensorTrain)
     if form.n_modes < 3:
         return choice.first(form)
-    best = choice.under_white_noise(form)
+    best = choice.under_white_noise(replace(form, order=_first_order(choice, form)))
     for _ in range(_MOST_REORDERINGS):
-        order = _proposed_order(best.fit, choice.settings.rng)
+        fit = best.fit
+        variances = _fitted_interactions(fit, choice.settings.rng) + interactions(fit.entries, fit.moments())
+        order = _better_order(fit.form.order, variances, fit.noise.variance)
         if order is None:
             break
         rival = choice.under_white_noise(replace(form, order=order))
@@ -54,21 +52,26 @@ def facing(fit: TableFit, order: tuple[int, ...]) -> TableFit:
     return replace(fit, form=form.mirrored(), factors=transposed)
 
 
-def _proposed_order(fit: TableFit, rng: np.random.Generator) -> tuple[int, ...] | None:
-    """An order whose bonds carry clearly less interaction than those of the fitted train, if there is one."""
-    form = fit.form
-    assert isinstance(form, TensorTrain)
-    strength = np.sqrt(_fitted_interactions(fit, rng) + _missed_interactions(fit))
+def _first_order(choice: Choice, form: Form) -> tuple[int, ...]:
+    """With three modes a fit is soon made, and tells more than the readings themselves."""
+    if form.n_modes == 3:
+        return form.order
+    return _better_order(form.order, interactions(choice.problem.table), 1.0) or form.order
+
+
+def _better_order(given: tuple[int, ...], variances: Array, noise: float) -> tuple[int, ...] | None:
+    """An order whose bonds carry clearly less of these interactions, if there is one."""
+    strength, n_modes = np.sqrt(variances), len(given)
     # Each interaction that a bond carries takes a channel, weaker ones a part of one; a sum takes two.
-    channels = strength / (strength + 0.1 * strength.max() + 0.1 * np.sqrt(fit.noise.variance))
+    channels = strength / (strength + 0.1 * strength.max() + 0.1 * np.sqrt(noise))
 
     def rank_of(left: frozenset[int]) -> float:
-        inside = np.isin(np.arange(form.n_modes), list(left))
+        inside = np.isin(np.arange(n_modes), list(left))
         across = channels[np.ix_(inside, ~inside)]
         return 2 + float(np.linalg.norm(across, "nuc"))
 
-    ranks = [1, *(rank_of(frozenset(form.order[:bond])) for bond in range(1, form.n_modes)), 1]
-    size, order = propose_orders([1] * form.n_modes, rank_of, 1)[0]
+    ranks = [1, *(rank_of(frozenset(given[:bond])) for bond in range(1, n_modes)), 1]
+    size, order = propose_orders([1] * n_modes, rank_of, 1)[0]
     return order if size < 0.95 * np.dot(ranks[:-1], ranks[1:]) else None
 
 
@@ -89,28 +92,3 @@ def _fitted_interactions(fit: TableFit, rng: np.random.Generator) -> Array:
         mixed = fit.form.values([(change if k in pair else base)[k] for k in range(n_modes)], fit.core.mean)
         squares[pair] = squares[pair[::-1]] = np.mean(mixed**2) / 4
     return squares
-
-
-def _missed_interactions(fit: TableFit) -> Array:
-    """For each pair of modes, the variance of the residuals' means over a coarse grid, beyond chance."""
-    counts, sums = fit.entries.total(partial(_residual_grids, fit.moments()))
-    cells = np.count_nonzero(counts, axis=-1)
-    between = (sums**2 / np.maximum(counts, 1e-300)).sum(axis=-1)
-    chance = fit.noise.variance * (cells + 2 * np.sqrt(2 * cells))
-    excess = np.maximum(between - chance, 0) / fit.noise.count
-    return excess + excess.T
-
-
-def _residual_grids(moments: Moments, block: Observed) -> Sums:
-    n_modes, weight = moments.form.n_modes, block.weight
-    residuals = weight * (block.working - moments.mean(block))
-    bands = [
-        block.at_entries(np.arange(len(mean)) * _BANDS // len(mean), mode)
-        for mode, mean in enumerate(moments.means)
-    ]
-    grids = np.zeros((2, n_modes, n_modes, _BANDS**2))
-    for i, j in combinations(range(n_modes), 2):
-        grids[:, i, j] = [
-            np.bincount(bands[i] * _BANDS + bands[j], term, _BANDS**2) for term in (weight, residuals)
-        ]
-    return tuple(grids)

@@ -11,11 +11,13 @@ from math import prod
 import numpy as np
 
 from bayestensor.entry.data.resolution import Resolution
-from bayestensor.entry.forms import Form, TensorTrain
+from bayestensor.entry.forms import Form, TensorTrain, Tucker
+from bayestensor.entry.forms.base import FEW_MODES
 from bayestensor.entry.inference.ascent import Settings, TableFit, ascent, settle
 from bayestensor.entry.selection import growth
 from bayestensor.entry.selection.overfitting import held_out_gain
 from bayestensor.entry.selection.pruning import returns_on_cost, without
+from bayestensor.entry.selection.relevance import interactions
 from bayestensor.entry.selection.smoothness import LONG_CHAIN, with_best_smoothness
 from bayestensor.foundations.typing import Array
 
@@ -76,6 +78,8 @@ def best_ranks(
         # A channel of a train is of use only if it runs through every bond on its way.
         if not axes or isinstance(fit.form, TensorTrain):
             axes = list(range(len(rests_above)))
+        if isinstance(fit.form, Tucker) and fit.form.is_wide:
+            axes = _interacting(fit)
         ranks, limited = _larger_ranks(fit, {axis: steps[axis] for axis in axes}, settings.max_rank)
         if ranks == fit.form.ranks:
             return fit, limited
@@ -100,6 +104,12 @@ def best_ranks(
         stayed = np.subtract(rival.form.ranks, fit.form.ranks).clip(1)
         steps = np.where(np.equal(rival.form.ranks, ranks) & grew, _full_steps(rival.form), stayed)
         fit = rival
+
+
+def _interacting(fit: TableFit) -> list[int]:
+    """A wide core cannot grow along all its modes: those few whose residuals interact most."""
+    missed = interactions(fit.entries, fit.moments()).max(axis=0)
+    return np.argsort(-missed, kind="stable")[: min(np.count_nonzero(missed), FEW_MODES - 1)].tolist()
 
 
 def _sweep_to_verdict(rival: TableFit, elbo_to_beat: float, settings: Settings) -> None:
@@ -135,9 +145,11 @@ def _larger_ranks(fit: TableFit, steps: dict[int, int], max_rank: int | None) ->
 
 
 def _is_affordable(form: Form, share: float = 1.0) -> bool:
+    # A core is contracted anew for each mode.
+    passes = max(form.n_modes / FEW_MODES, 1) if isinstance(form, Tucker) else 1
     return (
         prod(form.core_shape) <= share * _LARGEST_CORE
-        and form.work() <= share * _LARGEST_WORK
+        and form.work() * passes <= share * _LARGEST_WORK
         and max(map(form.width, range(form.n_modes))) <= _LARGEST_WIDTH
     )
 

@@ -1,6 +1,5 @@
 """What the three functional estimators share: everything but their form."""
 
-import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
@@ -11,29 +10,27 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import RegressorMixin
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from bayestensor.entry import fit as engine
-from bayestensor.entry.data.problem import Problem
 from bayestensor.entry.forms import Form
 from bayestensor.entry.inference.ascent import Settings
 from bayestensor.estimators.arrays.checks import check_count, check_limits
-from bayestensor.estimators.arrays.warnings import RankWarning
 from bayestensor.estimators.base import Model
 from bayestensor.estimators.progress import progress_line
-from bayestensor.estimators.tables import forms
+from bayestensor.estimators.tables import factors, forms
 from bayestensor.estimators.tables import frames as tables
 from bayestensor.estimators.tables import inputs as table_inputs
 from bayestensor.estimators.tables import state as functional_state
 from bayestensor.estimators.tables.aggregates import aggregated
 from bayestensor.estimators.tables.distribution import Distribution
 from bayestensor.estimators.tables.fields import field_summary
-from bayestensor.estimators.tables.layout import Layout
-from bayestensor.estimators.tables.places import Place, on_sphere
+from bayestensor.estimators.tables.places import on_sphere
 from bayestensor.estimators.tables.predictor import Predictor, Question
+from bayestensor.estimators.tables.problems import posed
 from bayestensor.estimators.tables.state import Fitted
 from bayestensor.estimators.tables.training import Request
+from bayestensor.estimators.tables.warnings import warn_of_fit
 from bayestensor.foundations.threads import borrowed_threads
 from bayestensor.foundations.typing import Array, Seed
 
@@ -90,10 +87,10 @@ class FunctionalModel(RegressorMixin, Model):
         ):
             raise ValueError(f"field must be 'auto', True or False, not {self.field!r}.")
         request = Request(self.kernels, self.likelihood)
-        plan, table = table_inputs.training_set(X, y, sample_weight, censored, request)
+        training = plan, _ = table_inputs.training_set(X, y, sample_weight, censored, request)
         names = [column.name for column in plan.columns]
         form = self._checked_form(names)
-        apart = [*self._apart(form), 0]
+        apart = self._apart(form)
         if plan.n_latents > 1:
             form = forms.with_target_mode(form, plan.n_latents)
         finds_noise = isinstance(self.noise_by, str) and self.noise_by == "auto" and "auto" not in names
@@ -105,19 +102,14 @@ class FunctionalModel(RegressorMixin, Model):
             finds_noise,
         )
         with progress_line(self.progress, type(self).__name__) as report, borrowed_threads():
-            layout, table = Layout.of(plan.stacked_columns, table, self.kernels, apart, plan.n_latents > 1)
-            form, priors = layout.by_mode(form), layout.priors(self.kernels)
-            forms.check_sizes(form, priors, layout)
-            noise_mode = (
-                None if self.noise_by is None or finds_noise else layout.mode_named(self.noise_by, "noise_by")
-            )
+            layout, problem = posed(training, self.kernels, apart, None if finds_noise else self.noise_by)
+            form = layout.by_mode(form)
+            forms.check_sizes(form, problem.priors, layout)
             rng = np.random.default_rng(0 if self.random_state is None else self.random_state)
             settings = Settings(self.tol, self.max_iter, self.max_rank, rng, report)
-            periods = layout.periods(self.kernels)
-            problem = Problem(table, priors, noise_mode, layout.graticule, periods, plan.latent_likelihoods)
             result = engine.fitted(problem, form, options, settings)
         fitted = Fitted(
-            layout,
+            layout.keeping(result.modes),
             plan.targets(result.targets),
             plan.kept_donors,
             result.posterior,
@@ -129,7 +121,7 @@ class FunctionalModel(RegressorMixin, Model):
             result.outlier_limit,
         )
         self._restore(functional_state.encoded(fitted))
-        self._warn(result.limited, result.flat)
+        warn_of_fit(self, result.limited, result.flat)
         return self
 
     def predict(self, X: Any, return_std: bool = False, *, include_noise: bool = True) -> Any:
@@ -257,6 +249,7 @@ class FunctionalModel(RegressorMixin, Model):
         """A mode's latent functions, one column for each component, the most important first.
 
         Each has unit root mean square over the training rows, and its largest value there is positive.
+        Those of an idle column are 1 everywhere.
 
         Parameters
         ----------
@@ -266,24 +259,8 @@ class FunctionalModel(RegressorMixin, Model):
             By default the distinct training values: `sites_[column]`, or `places_`.
         """
         check_is_fitted(self)
-        mode = self._fitted.layout.mode_named(column, "factor")
-        own, (order, scale) = self._fitted.layout.modes[mode], self._fitted.components[mode]
-        if isinstance(own, Place):
-            if at is not None and not isinstance(at, Mapping) and np.ndim(at) != 2:
-                raise ValueError(
-                    f"The columns {own.name} are one place, so `at` must be a table of them all."
-                )
-            points = tables.selected(own.sites if at is None else at, own.name, "The place")
-            tables.require_complete(points)
-            query = own.query(points)
-        else:
-            values = pd.Series(own.sites if at is None else at, name=own.name)
-            tables.require_complete(values.to_frame())
-            query = (own if at is not None else replace(own, zoned=False)).query(values)
-        with borrowed_threads():
-            mean, std = self._fitted.posterior.functions(mode, query.coordinates)
-        rows = np.ix_(query.at, order)
-        return (mean[rows] * scale, std[rows] * np.abs(scale)) if return_std else mean[rows] * scale
+        functions = factors.of_column(self._fitted, column, at)
+        return (functions.mean, functions.std) if return_std else functions.mean
 
     def sample(self, X: Any, n: int = 1, random_state: Seed = None, *, include_noise: bool = False) -> Array:
         """`n` joint posterior draws, `(n, len(X))`. Without `random_state`, the model's own.
@@ -323,33 +300,6 @@ class FunctionalModel(RegressorMixin, Model):
 
     def _checked_form(self, names: list[Hashable]) -> Form:
         return forms.at_ranks(self._form_type, self.ranks, self._n_ranks(len(names)), len(names))
-
-    def _warn(self, limited: bool, flat: bool) -> None:
-        if self.n_outliers_:
-            message = (
-                f"Outliers were left out of the fit: {self.n_outliers_:,} of {self.n_observations_:,} "
-                "readings lie far from all that are near them. If they are real, use keep_outliers=True."
-            )
-            warnings.warn(message, stacklevel=3)
-        if limited and self.max_rank in self.ranks_:
-            message = (
-                f"max_rank={self.max_rank} binds: the data supports ranks above {self.ranks_}. Raise it."
-            )
-            warnings.warn(message, RankWarning, stacklevel=3)
-        elif limited:
-            message = (
-                f"The ranks reached {self.ranks_}, the limit that keeps the search quick. The data supports "
-                "more. Give higher ranks, or try one of the other functional forms."
-            )
-            warnings.warn(message, RankWarning, stacklevel=3)
-        if flat:
-            message = "No structure stands above the noise: the model predicts little more than the mean."
-            warnings.warn(message, RankWarning, stacklevel=3)
-        if not self.converged_:
-            message = (
-                f"The fit had not converged after max_iter={self.max_iter} sweeps. Raise it, or raise tol."
-            )
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
     def _answer(self, X: Any, question: Question, labels: list[str], mean_only: bool = False) -> list[Any]:
         """The question's arrays, in the kind of table that `X` is."""
@@ -424,13 +374,8 @@ class FunctionalModel(RegressorMixin, Model):
         self.sites_ = {column.name: column.sites for column in columns}
         self.domains_ = {column.name: column.domain for column in columns}
         self.zoned_ = {column.name: column.zoned for column in columns}
-        self.kernels_ = {
-            mode.name: mode.kernel(latent.prior, components.order)
-            for mode, latent, components in zip(
-                layout.modes, posterior.latents, fitted.components, strict=True
-            )
-            if isinstance(mode, Place) or mode.name in names
-        }
+        self.kernels_ = factors.kernels(fitted)
+        self.idle_columns_ = [names[k] for k in layout.idle]
         if all(isinstance(name, str) for name in names):
             self.feature_names_in_ = np.array(names, object)
         elif hasattr(self, "feature_names_in_"):

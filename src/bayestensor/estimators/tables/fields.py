@@ -18,8 +18,9 @@ def field_summary(field: Kriging, space: Space, layout: Layout, scale: float) ->
     ranges, sphere = field.covariance.ranges, on_sphere(layout.columns)
     summary: dict[tuple[str, object], object] = {("variance", ""): scale * scale * field.covariance.variance}
     summary["nu", ""] = 0.5 + 2 * field.covariance.smoothness
-    for k, column in enumerate(layout.columns):
-        own, unit = np.flatnonzero(space.modes == layout.mode_of[k]), column.unit
+    for k, mode in layout.mode_of.items():
+        column = layout.columns[k]
+        own, unit = np.flatnonzero(space.modes == mode), column.unit
         if layout.graticule and k in sphere:
             own = np.flatnonzero(space.modes == layout.graticule.modes[0])[[sphere.index(k)]]
             unit = layout.graticule.globe.unit

@@ -9,9 +9,14 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from bayestensor.entry import forms
+from bayestensor.entry.selection.relevance import suited_form
+from bayestensor.estimators.tables import factors
 from bayestensor.estimators.tables.base import FunctionalModel
-from bayestensor.estimators.tables.frames import position_of, selected
-from bayestensor.estimators.tables.places import Place
+from bayestensor.estimators.tables.frames import position_of
+from bayestensor.estimators.tables.inputs import training_set
+from bayestensor.estimators.tables.problems import posed
+from bayestensor.estimators.tables.training import Request
+from bayestensor.foundations.threads import borrowed_threads
 from bayestensor.foundations.typing import Array, Seed
 
 
@@ -19,7 +24,7 @@ class FunctionalTucker(FunctionalModel):
     """Readings as a small core combined with a few latent functions of each column.
 
     Each latent function is a Gaussian process with its own length scale. This form suits up to about five
-    columns (Fang et al., "Functional Bayesian Tucker Decomposition for Continuous-indexed Tensor
+    columns that matter (Fang et al., "Functional Bayesian Tucker Decomposition for Continuous-indexed Tensor
     Data", 2024).
 
     Parameters
@@ -56,6 +61,8 @@ class FunctionalTucker(FunctionalModel):
         Each column's kernel in the column's own units, with length scales in the order of `factor`.
     place_, places_ : tuple and DataFrame, or None
         The columns that are one mode, and their distinct training values.
+    idle_columns_ : list
+        Those of a wide table that showed no effect, and were left out.
     lon_lat_ : tuple or None
         The columns that were taken for longitude and latitude.
     field_ : DataFrame or None
@@ -134,18 +141,10 @@ class FunctionalCP(FunctionalModel):
 
     def loadings(self, column: Hashable, at: Any = None, return_std: bool = False) -> Any:
         """`factor` as a DataFrame with the column's values for its index, in the order of `weights_`."""
-        arrays = self.factor(column, at, return_std=True)
-        fitted = self._fitted
-        mode = fitted.layout.mode_named(column, "column")
-        own, order = (
-            fitted.layout.modes[mode],
-            np.argsort(fitted.components[mode].order)[fitted.components[0].order],
-        )
-        points = own.sites if at is None else at
-        if isinstance(own, Place):
-            index = pd.MultiIndex.from_frame(selected(points, own.name, "The place"))
-        else:
-            index = pd.Index(points, name=own.name)
+        check_is_fitted(self)
+        values, *arrays, own = factors.of_column(self._fitted, column, at)
+        order = np.argsort(own)[self._fitted.components[0].order]
+        index = pd.MultiIndex.from_frame(values) if isinstance(values, pd.DataFrame) else pd.Index(values)
         mean, std = (pd.DataFrame(each[:, order], index).rename_axis(columns="component") for each in arrays)
         return (mean, std) if return_std else mean
 
@@ -231,3 +230,13 @@ class FunctionalTensorTrain(FunctionalModel):
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
         self.order_ = self._fitted.layout.by_column(self._fitted.posterior.form).order
+
+
+def suited_model(X: Any, y: Any, kernels: Any = "auto", likelihood: Any = "auto") -> type[FunctionalModel]:
+    """The form for how many of this table's columns matter, and how many of those interact."""
+    training = training_set(X, y, None, None, Request(kernels, likelihood))
+    with borrowed_threads():
+        form = suited_form(posed(training, kernels, [0] * len(training[0].columns), None)[1])
+    return next(
+        kind for kind in (FunctionalTucker, FunctionalCP, FunctionalTensorTrain) if kind._form_type is form
+    )

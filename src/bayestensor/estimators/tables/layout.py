@@ -32,6 +32,8 @@ class Layout:
     """(S, len(joined)) its sites, in their units."""
     is_stacked: bool = False
     """Whether the last column is not the user's, but says which target a reading is of."""
+    idle: tuple[int, ...] = ()
+    """The columns that the model leaves out."""
 
     @classmethod
     def of(
@@ -68,20 +70,30 @@ class Layout:
         return None if self.places is None else Place([self.columns[k] for k in self.joined], self.places)
 
     @cached_property
-    def mode_of(self) -> list[int]:
-        """For each column. The place stands where the first of its columns does."""
-        leaders = [min(self.joined) if k in self.joined else k for k in range(len(self.columns))]
-        return np.unique(leaders, return_inverse=True)[1].tolist()
+    def mode_of(self) -> dict[int, int]:
+        """For each column but the idle ones. The place stands where the first of its columns does."""
+        used = [k for k in range(len(self.columns)) if k not in self.idle]
+        leaders = [min(self.joined) if k in self.joined else k for k in used]
+        return dict(zip(used, np.unique(leaders, return_inverse=True)[1].tolist(), strict=True))
 
     @cached_property
     def modes(self) -> list[Column | Place]:
-        firsts = [self.mode_of.index(mode) for mode in range(max(self.mode_of) + 1)]
-        return [self.place if self.place and k in self.joined else self.columns[k] for k in firsts]
+        return list(
+            {
+                mode: self.place if self.place and k in self.joined else self.columns[k]
+                for k, mode in self.mode_of.items()
+            }.values()
+        )
+
+    def keeping(self, modes: Sequence[int]) -> Self:
+        """With the columns of all other modes idle."""
+        layout = replace(self, idle=tuple(k for k, mode in self.mode_of.items() if mode not in modes))
+        return replace(layout, joined=(), places=None) if set(self.joined) & set(layout.idle) else layout
 
     @cached_property
     def graticule(self) -> Graticule | None:
         pair = on_sphere(self.columns)
-        if not pair or set(pair) & set(self.joined):
+        if not pair or set(pair) & {*self.joined, *self.idle}:
             return None
         east, north = (self.columns[k] for k in pair)
         corners = np.meshgrid(*(np.quantile(each.sites, np.linspace(0, 1, 9)) for each in (east, north)))
@@ -92,11 +104,11 @@ class Layout:
             Globe.around(np.reshape(corners, (2, -1)).T),
         )
 
-    def mode_named(self, name: Any, option: str) -> int:
-        """A place goes by its columns together, or by any one of them."""
+    def mode_named(self, name: Any, option: str) -> int | None:
+        """A place goes by its columns together, or by any one of them. An idle column has none."""
         if self.place and isinstance(name, tuple | list) and set(name) == set(self.place.name):
             name = name[0]
-        return self.mode_of[position_of(name, self.names, option)]
+        return self.mode_of.get(position_of(name, self.names, option))
 
     def queries(self, frame: pd.DataFrame) -> list[Query]:
         """Along the modes of the user's columns."""
@@ -104,14 +116,14 @@ class Layout:
         return [mode.query(frame if isinstance(mode, Place) else frame[mode.name]) for mode in modes]
 
     def periods(self, kernels: Any) -> list[list[float] | None]:
-        chosen = dict(zip(self.mode_of, kernels_by_column(kernels, self.names), strict=True))
+        chosen = dict(zip(self.mode_of.values(), kernels_by_column(kernels, self.names), strict=True))
         return [
             None if isinstance(mode, Place) or chosen[k] else mode.periods
             for k, mode in enumerate(self.modes)
         ]
 
     def priors(self, kernels: Any) -> list[Prior]:
-        chosen = dict(zip(self.mode_of, kernels_by_column(kernels, self.names), strict=True))
+        chosen = dict(zip(self.mode_of.values(), kernels_by_column(kernels, self.names), strict=True))
         return [mode.prior(chosen[k]) for k, mode in enumerate(self.modes)]
 
     def by_mode(self, form: Form) -> Form:
@@ -129,20 +141,19 @@ class Layout:
         return type(form)(len(order), form.ranks)
 
     def by_column(self, form: Form) -> Form:
-        """The reverse. Within a place, a train has the larger of the ranks around it."""
+        """The reverse. Within a place, a train has the larger of the ranks around it; idle columns end it."""
         if isinstance(form, Tucker):
-            return Tucker(len(self.columns), tuple(form.ranks[mode] for mode in self.mode_of))
+            by_column = {k: form.ranks[mode] for k, mode in self.mode_of.items()}
+            return Tucker(len(self.columns), tuple(by_column.get(k, 1) for k in range(len(self.columns))))
         if not isinstance(form, TensorTrain):
             return type(form)(len(self.columns), form.ranks)
         order, ranks = [], []
         for mode in form.order:
-            own, (left, right) = (
-                np.flatnonzero(np.equal(self.mode_of, mode)).tolist(),
-                form.shape(form.rank_axes(mode)),
-            )
+            own = [k for k in self.mode_of if self.mode_of[k] == mode]
+            left, right = form.shape(form.rank_axes(mode))
             order += own
             ranks += [max(left, right)] * (len(own) - 1) + [right]
-        return TensorTrain(len(order), tuple(ranks[:-1]), tuple(order))
+        return TensorTrain(len(self.columns), (*ranks, *[1] * len(self.idle))[:-1], (*order, *self.idle))
 
 
 def _given(columns: list[Column], kernels: Any) -> list[int]:

@@ -62,6 +62,7 @@ def encoded(fitted: Fitted) -> dict[str, Any]:
     return {
         "columns": [vars(column) for column in layout.columns],
         "place": layout.place and {"columns": layout.joined, "sites": layout.places},
+        "idle": layout.idle,
         "targets": [_encoded_target(target) for target in fitted.targets],
         "donors": fitted.donors,
         "ranks": posterior.form.ranks,
@@ -101,7 +102,7 @@ def decoded(state: dict[str, Any], form_type: type[Form]) -> Fitted:
     if place is not None:
         sites = _shaped(place["sites"], len(place["sites"]), len(place["columns"]))
         layout = Layout(layout.columns, tuple(place["columns"]), sites, layout.is_stacked)
-    columns = layout.modes
+    columns = (layout := replace(layout, idle=tuple(state.get("idle", ())))).modes
     if form_type is TensorTrain:
         if sorted(state["order"]) != list(range(len(columns))):
             raise ValueError("the order does not list each column once")
