@@ -163,7 +163,7 @@ def test_users_text_stays_text(run, air, text):
         ("fit air.csv --target pm25 --kernel heat=wiggly", "matern"),
         ("fit air.csv --target pm25 --noise-by wind", "not one of the modes"),
         ("fit air.csv --target pm25 --holdout 0.0001", "too few"),
-        ("fit air.csv --target pm25 --order heat", "--form train"),
+        ("fit air.csv --target pm25 --form cp --order heat", "--form train"),
         ("fit air.csv", "--target"),
         ("predict air.csv air.csv -o air.csv", "would overwrite"),
     ],
