@@ -293,3 +293,15 @@ def test_limits_that_bind_are_reported():
         fitted(X, max_rank=2)
     with pytest.warns(ConvergenceWarning):
         assert not fitted(X, 3, noise="uniform", max_iter=1).converged_
+
+
+def test_at_a_given_rank_a_spike_gets_no_component_and_white_noise_no_levels():
+    rng = np.random.default_rng(3)
+    array = np.einsum("ir,jr,kr", *rng.gamma(1.0, size=(3, 20, 2))) + rng.normal(0, 0.1, (20, 20, 20))
+    auto, uniform = (
+        bt.BayesianCP(2, noise=noise, random_state=0).fit(array) for noise in ("auto", "uniform")
+    )
+    assert auto.noise_.is_uniform
+    np.testing.assert_allclose(auto.reconstruct(), uniform.reconstruct(), atol=0.01)
+    array[4, 5, 6] += 100
+    assert bt.BayesianCP(3, random_state=0).fit(array).reconstruct()[4, 5, 6] < array[4, 5, 6] - 99

@@ -15,6 +15,7 @@ from bayestensor.dense.data import blocks
 from bayestensor.dense.data.blocks import Where
 from bayestensor.dense.data.products import Product
 from bayestensor.dense.noise.model import summed_to
+from bayestensor.dense.train.shapes import reduced_sizes
 from bayestensor.foundations import packed
 from bayestensor.foundations.typing import Array
 
@@ -166,7 +167,8 @@ class ResidualProduct(Product):
         One buffer serves them all, since a Dask worker's allocator would return each to the system.
         """
         buffers = np.empty((2, min(math.prod(block.shape), blocks.tile_cells(block))))
-        for tile in blocks.slabs(block.shape, blocks.tile_cells(block)):
+        # In a cube the sums over any one axis are small.
+        for tile in blocks.grid(block.shape, reduced_sizes(block.shape, blocks.tile_cells(block))):
             place = tuple(
                 slice(at.start + t.start, at.start + t.stop) for at, t in zip(where, tile, strict=True)
             )

@@ -17,6 +17,7 @@ from bayestensor.foundations import packed
 from bayestensor.foundations.typing import Array
 
 _ROUNDS = 5
+_MEDIAN_SQUARE = chdtri(1, 0.5)
 _MOST_UPDATES = 100
 
 
@@ -41,16 +42,18 @@ class ScoredSlices:
         noise, fitted = noise.for_new_slices(axis).scaled(1 / posterior.unit), posterior.factors[axis]
         self._priors = len(fitted) / np.square(fitted).sum(axis=0)
         limit = outlier_limit(noise.degrees, values.size / values.shape[axis]) ** 2
-        signal, sound = values, observed
+        precisions, sound = noise.block_std(values) ** -2, observed
         for _ in range(1 if is_white else _ROUNDS):
-            self._weights = sound / noise.block_std(signal) ** 2
+            self._weights, before = sound * precisions, sound
             self._solve()
             signal = full_array(self._matrices(self.rows))
-            squares = ((values - signal) / noise.block_std(signal)) ** 2
-            # A slice that is noisier throughout has no outliers for that, but wider error bars.
-            typical = np.ma.median(np.ma.array(squares, mask=~observed), self._others, keepdims=True)
-            sound = observed & (squares < limit * np.maximum(np.ma.filled(typical, 0) / chdtri(1, 0.5), 1))
-        misfits = (squares * sound).sum(self._others) / np.maximum(sound.sum(self._others), 1)
+            precisions, squares = noise.block_std(signal) ** -2, values - signal
+            squares *= squares
+            squares *= precisions
+            sound = _without_outliers(squares, observed, axis, limit)
+            if noise.knots is None and np.array_equal(sound, before):
+                break
+        misfits = squares.sum(self._others, where=sound) / np.maximum(sound.sum(self._others), 1)
         self._levels = np.ones((len(misfits), 1)) if is_white else np.maximum(misfits, 1)[:, None]
         self.signal = signal * posterior.unit
 
@@ -107,3 +110,14 @@ class ScoredSlices:
             before, self.rows = self.rows, positive_modes(grams, targets, self._priors, self.rows)
             if np.all((self.rows - before) ** 2 * packed.diagonal(grams) < 1e-6):
                 break
+
+
+def _without_outliers(squares: Array, observed: Array, axis: int, limit: float) -> Array:
+    """A slice that is noisier throughout has no outliers for that, but wider error bars."""
+    sound = observed & (squares < limit)
+    for own, seen, kept in zip(
+        *(np.moveaxis(each, axis, 0) for each in (squares, observed, sound)), strict=True
+    ):
+        if np.count_nonzero(kept) < np.count_nonzero(seen):
+            kept |= seen & (own < limit * np.median(own[seen]) / _MEDIAN_SQUARE)
+    return sound
