@@ -8,7 +8,7 @@ from readings import surface
 
 import bayestensor as bt
 from bayestensor.entry import fit as engine
-from bayestensor.estimators.tables import partitions as table_partitions
+from bayestensor.estimators.tables.data import partitions as table_partitions
 
 
 @pytest.fixture(scope="module")

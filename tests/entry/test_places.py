@@ -13,8 +13,8 @@ from scipy import linalg, spatial
 import bayestensor
 from bayestensor import FunctionalCP, FunctionalTensorTrain, FunctionalTucker
 from bayestensor.entry.priors import PlacePrior, Places, place
-from bayestensor.estimators.tables.layout import Layout
-from bayestensor.estimators.tables.training import Request, in_memory
+from bayestensor.estimators.tables.data.training import Request, in_memory
+from bayestensor.estimators.tables.modes.layout import Layout
 from bayestensor.foundations import modelfile, packed, sphere
 from bayestensor.foundations.smoother import Sites
 from bayestensor.kernels import Matern

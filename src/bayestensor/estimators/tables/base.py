@@ -18,18 +18,19 @@ from bayestensor.entry.inference.ascent import Settings
 from bayestensor.estimators.arrays.checks import check_count, check_limits
 from bayestensor.estimators.base import Model
 from bayestensor.estimators.progress import progress_line
-from bayestensor.estimators.tables import factors, forms
-from bayestensor.estimators.tables import frames as tables
-from bayestensor.estimators.tables import inputs as table_inputs
+from bayestensor.estimators.tables import forms
 from bayestensor.estimators.tables import state as functional_state
-from bayestensor.estimators.tables.aggregates import aggregated
-from bayestensor.estimators.tables.distribution import Distribution
-from bayestensor.estimators.tables.fields import field_summary
-from bayestensor.estimators.tables.places import on_sphere
-from bayestensor.estimators.tables.predictor import Predictor, Question
+from bayestensor.estimators.tables.answers import factors
+from bayestensor.estimators.tables.answers.aggregates import aggregated
+from bayestensor.estimators.tables.answers.distribution import Distribution
+from bayestensor.estimators.tables.answers.fields import field_summary
+from bayestensor.estimators.tables.answers.predictor import Predictor, Question
+from bayestensor.estimators.tables.data import frames, inputs
+from bayestensor.estimators.tables.data.training import Request
+from bayestensor.estimators.tables.modes.naming import position_of
+from bayestensor.estimators.tables.modes.places import on_sphere
 from bayestensor.estimators.tables.problems import posed
 from bayestensor.estimators.tables.state import Fitted
-from bayestensor.estimators.tables.training import Request
 from bayestensor.estimators.tables.warnings import warn_of_fit
 from bayestensor.foundations.threads import borrowed_threads
 from bayestensor.foundations.typing import Array, Seed
@@ -87,7 +88,7 @@ class FunctionalModel(RegressorMixin, Model):
         ):
             raise ValueError(f"field must be 'auto', True or False, not {self.field!r}.")
         request = Request(self.kernels, self.likelihood)
-        training = plan, _ = table_inputs.training_set(X, y, sample_weight, censored, request)
+        training = plan, _ = inputs.training_set(X, y, sample_weight, censored, request)
         names = [column.name for column in plan.columns]
         form = self._checked_form(names)
         apart = self._apart(form)
@@ -173,7 +174,7 @@ class FunctionalModel(RegressorMixin, Model):
             _check_probability("q", each)
         labels = [f"quantile {k}" for k in range(len(probabilities))]
         answers = self._answer(X, lambda new: list(map(new.quantile, probabilities)), labels)
-        return table_inputs.side_by_side(answers, "quantile", probabilities) if np.ndim(q) else answers[0]
+        return inputs.side_by_side(answers, "quantile", probabilities) if np.ndim(q) else answers[0]
 
     def exceedance(self, X: Any, threshold: Any) -> Any:
         """The probability that a new measurement lies above the threshold.
@@ -186,7 +187,7 @@ class FunctionalModel(RegressorMixin, Model):
         check_is_fitted(self)
         n_targets, limits = len(self.target_names_), np.asarray(threshold, float)
         limits = limits[:, None] if limits.ndim == 1 and n_targets == 1 else np.atleast_2d(limits)
-        n_rows = 1 if len(limits) == 1 or table_inputs.is_partitioned(X) else len(tables.as_frame(X))
+        n_rows = 1 if len(limits) == 1 or inputs.is_partitioned(X) else len(frames.as_frame(X))
         if np.isnan(limits).any() or limits.shape not in product((1, n_rows), (1, n_targets)):
             each = "row" if n_targets == 1 else f"of the {n_targets} targets"
             raise ValueError(f"threshold must be a number, or one for each {each}, without NaN.")
@@ -211,11 +212,11 @@ class FunctionalModel(RegressorMixin, Model):
         """
         check_is_fitted(self)
         _check_probability("level", level)
-        if table_inputs.is_partitioned(X):
+        if inputs.is_partitioned(X):
             raise TypeError(
                 "aggregate needs its rows in memory, since they are drawn jointly. Compute them first."
             )
-        frame, rng = tables.as_frame(X), self._rng(random_state, 0)
+        frame, rng = frames.as_frame(X), self._rng(random_state, 0)
         with borrowed_threads():
             return aggregated(self._predictor, frame, self._selected(frame), by, weights, level, rng)
 
@@ -279,7 +280,7 @@ class FunctionalModel(RegressorMixin, Model):
         names = self.target_names_
         if target not in names and target not in range(len(names)):
             raise ValueError(f"The model has no target {target!r}. Its targets are {names}.")
-        view, number = copy(self), self._predictor.chosen[tables.position_of(target, names, "target")]
+        view, number = copy(self), self._predictor.chosen[position_of(target, names, "target")]
         view._answer_for(replace(self._predictor, chosen=[number]))
         return view
 
@@ -311,26 +312,24 @@ class FunctionalModel(RegressorMixin, Model):
 
         names = self.target_names_
         if len(names) == 1:
-            return table_inputs.answers(X, list(self.sites_), answered, labels)
-        parts = table_inputs.answers(X, list(self.sites_), answered, list(map(str, product(names, labels))))
-        return [
-            table_inputs.side_by_side(parts[k :: len(labels)], "target", names) for k in range(len(labels))
-        ]
+            return inputs.answers(X, list(self.sites_), answered, labels)
+        parts = inputs.answers(X, list(self.sites_), answered, list(map(str, product(names, labels))))
+        return [inputs.side_by_side(parts[k :: len(labels)], "target", names) for k in range(len(labels))]
 
     def _selected(self, X: Any) -> pd.DataFrame:
         check_is_fitted(self)
-        return tables.selected(X, list(self.sites_), type(self).__name__)
+        return frames.selected(X, list(self.sites_), type(self).__name__)
 
     def _measurements(self, X: Any, y: Any, censored: Any) -> tuple[pd.DataFrame, Array, Array]:
-        frame, y, names = self._selected(X), tables.in_pandas(y), self.target_names_
+        frame, y, names = self._selected(X), frames.in_pandas(y), self.target_names_
         if len(names) > 1 and set(names) <= set(getattr(y, "columns", ())):
             if set(names) <= set(getattr(censored, "columns", ())):
                 censored = censored[names]
             y = y[names]
-        values = tables.checked_targets(y, len(frame))
+        values = frames.checked_targets(y, len(frame))
         if values.shape[1] != len(names):
             raise ValueError(f"y has {values.shape[1]} columns, but the model has {len(names)} targets.")
-        return frame, values, tables.checked_censoring(censored, values)
+        return frame, values, frames.checked_censoring(censored, values)
 
     def _rng(self, given: Seed, last_resort: Seed) -> np.random.Generator:
         seed = self.random_state if given is None else given

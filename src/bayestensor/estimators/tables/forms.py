@@ -8,7 +8,7 @@ import numpy as np
 
 from bayestensor.entry.forms import Form, TensorTrain, Tucker
 from bayestensor.entry.priors import Prior
-from bayestensor.estimators.tables.layout import Layout
+from bayestensor.estimators.tables.modes.layout import Layout
 
 _LARGEST_CORE, _LARGEST_WORK, _LARGEST_WIDTH = 5000, 200_000, 150
 

@@ -10,12 +10,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayestensor.entry import forms
 from bayestensor.entry.selection.relevance import suited_form
-from bayestensor.estimators.tables import factors
+from bayestensor.estimators.tables.answers import factors
 from bayestensor.estimators.tables.base import FunctionalModel
-from bayestensor.estimators.tables.frames import position_of
-from bayestensor.estimators.tables.inputs import training_set
+from bayestensor.estimators.tables.data.inputs import training_set
+from bayestensor.estimators.tables.data.training import Request
+from bayestensor.estimators.tables.modes.naming import position_of
 from bayestensor.estimators.tables.problems import posed
-from bayestensor.estimators.tables.training import Request
 from bayestensor.foundations.threads import borrowed_threads
 from bayestensor.foundations.typing import Array, Seed
 

@@ -4,8 +4,8 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from bayestensor.entry.data.problem import Problem
-from bayestensor.estimators.tables.layout import Layout
-from bayestensor.estimators.tables.training import Training
+from bayestensor.estimators.tables.data.training import Training
+from bayestensor.estimators.tables.modes.layout import Layout
 
 _MOST_COLUMNS = 500
 

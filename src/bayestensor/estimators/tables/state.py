@@ -21,9 +21,9 @@ from bayestensor.entry.predictive.walks import Walk
 from bayestensor.entry.priors import CategoricalPrior, MaternPrior, PeriodicPrior, PlacePrior, Places, Prior
 from bayestensor.entry.priors.structural import CycleTerm, StructuralPrior, Term, TrendTerm
 from bayestensor.estimators.migration import Format1Variance
-from bayestensor.estimators.tables.columns import Column
-from bayestensor.estimators.tables.layout import Layout
-from bayestensor.estimators.tables.places import Place
+from bayestensor.estimators.tables.modes.columns import Column
+from bayestensor.estimators.tables.modes.layout import Layout
+from bayestensor.estimators.tables.modes.places import Place
 from bayestensor.estimators.tables.targets import Target
 from bayestensor.foundations import packed
 from bayestensor.foundations.kernels import MOST_HARMONICS, SMOOTHNESS

@@ -6,8 +6,8 @@ import pandas as pd
 from bayestensor.entry.field.covariance import KERNELS
 from bayestensor.entry.field.kriging import Kriging
 from bayestensor.entry.field.space import Space
-from bayestensor.estimators.tables.layout import Layout
-from bayestensor.estimators.tables.places import on_sphere
+from bayestensor.estimators.tables.modes.layout import Layout
+from bayestensor.estimators.tables.modes.places import on_sphere
 
 
 def field_summary(field: Kriging, space: Space, layout: Layout, scale: float) -> pd.DataFrame:

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from bayestensor.entry.forms import CP
-from bayestensor.estimators.tables import frames
-from bayestensor.estimators.tables.places import Place
+from bayestensor.estimators.tables.data import frames
+from bayestensor.estimators.tables.modes.naming import position_of
+from bayestensor.estimators.tables.modes.places import Place
 from bayestensor.estimators.tables.state import Fitted
 from bayestensor.foundations.kernels import Categorical, Kernel, Matern
 from bayestensor.foundations.threads import borrowed_threads
@@ -28,11 +29,7 @@ class Functions(NamedTuple):
 def of_column(fitted: Fitted, column: Hashable, at: Any) -> Functions:
     layout, form = fitted.layout, fitted.posterior.form
     mode = layout.mode_named(column, "factor")
-    own = (
-        layout.columns[frames.position_of(column, layout.names, "factor")]
-        if mode is None
-        else layout.modes[mode]
-    )
+    own = layout.columns[position_of(column, layout.names, "factor")] if mode is None else layout.modes[mode]
     if isinstance(own, Place):
         if at is not None and not isinstance(at, Mapping) and np.ndim(at) != 2:
             raise ValueError(f"The columns {own.name} are one place, so `at` must be a table of them all.")

@@ -15,9 +15,9 @@ from bayestensor.entry.forms import Form, TensorTrain, Tucker
 from bayestensor.entry.predictive.posterior import Query
 from bayestensor.entry.priors import Prior
 from bayestensor.entry.priors.place import MOST_KNOTS
-from bayestensor.estimators.tables.columns import Column
-from bayestensor.estimators.tables.frames import kernels_by_column, position_of
-from bayestensor.estimators.tables.places import Place, given_place, on_sphere
+from bayestensor.estimators.tables.modes.columns import Column, kind_of
+from bayestensor.estimators.tables.modes.naming import given_place, kernels_by_column, position_of
+from bayestensor.estimators.tables.modes.places import Place, geographic, on_sphere
 from bayestensor.foundations.kernels import Kernel, Matern
 from bayestensor.foundations.sphere import Globe
 from bayestensor.foundations.typing import Array
@@ -154,6 +154,18 @@ class Layout:
             order += own
             ranks += [max(left, right)] * (len(own) - 1) + [right]
         return TensorTrain(len(self.columns), (*ranks, *[1] * len(self.idle))[:-1], (*order, *self.idle))
+
+
+def columns_of(values: dict[Hashable, pd.Series], kernels: Any) -> list[Column]:
+    if empty := [name for name in values if values[name].empty]:
+        raise ValueError(f"Column {empty[0]!r} has no values: all are missing (NaN). Leave it out.")
+    if isinstance(kernels, Kernel):
+        kernels = {name: kernels for name in values if kind_of(values[name]) != "category"}
+    chosen = kernels_by_column(kernels, list(values))
+    by_name = dict(zip(values, chosen, strict=True))
+    sphere = geographic({name: values[name] for name in values if isinstance(by_name[name], Matern | None)})
+    columns = [Column.of(name, values[name], by_name[name], name in sphere[:1]) for name in values]
+    return [replace(column, is_latitude=column.name in sphere[1:]) for column in columns]
 
 
 def _given(columns: list[Column], kernels: Any) -> list[int]:

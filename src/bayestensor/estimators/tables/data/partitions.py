@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from bayestensor.entry.data.donors import RowSample
-from bayestensor.estimators.tables import frames as tables
-from bayestensor.estimators.tables.training import Counts, Indexed, Plan, Request, Training
+from bayestensor.estimators.tables.data import frames
+from bayestensor.estimators.tables.data.training import Counts, Indexed, Plan, Request, Training
+from bayestensor.estimators.tables.modes.layout import columns_of
 from bayestensor.foundations.parquet import dataset_options, parquet_files
 from bayestensor.foundations.typing import Array
 
@@ -30,16 +31,16 @@ _ROWS_PER_PART = 2**20
 
 def training_set(X: Any, y: Any, sample_weight: Any, censored: Any, request: Request) -> Training:
     frame = _opened(X)
-    names = tables.names_in(y, frame) or tables.target_names(getattr(y, "_meta", y))
+    names = frames.names_in(y, frame) or frames.target_names(getattr(y, "_meta", y))
     # As columns of one frame, they stay row for row with X however Dask fuses its partitions.
     frame, y = _as_columns(frame, y, "y")
     frame, sample_weight = _as_columns(frame, sample_weight, "sample_weight")
     frame, censored = _as_columns(frame, censored, "censored")
-    tables.as_frame(tables.split_off_named(frame._meta_nonempty, y, sample_weight, censored)[0])
+    frames.as_frame(frames.split_off_named(frame._meta_nonempty, y, sample_weight, censored)[0])
     parts = [dask.delayed(_checked)(part, y, sample_weight, censored) for part in frame.to_delayed()]
     distinct, counts = tree_reduced(_joined, [dask.delayed(_survey)(part) for part in parts]).compute()
     counts.check(names)
-    columns = tables.columns_of(distinct, request.kernels)
+    columns = columns_of(distinct, request.kernels)
     index = dask.delayed(partial(Indexed.of, columns), traverse=False)
     indexed = dask.persist(*map(index, parts))
     sample = tree_reduced(
@@ -63,7 +64,7 @@ def answers(
 
 
 def _as_columns(frame: Any, values: Any, option: str) -> tuple[Any, Any]:
-    if values is None or tables.names_in(values, frame):
+    if values is None or frames.names_in(values, frame):
         return frame, values
     if isinstance(values, dd.Series):
         return frame.assign(**{f"({option})": values}), f"({option})"
@@ -73,8 +74,8 @@ def _as_columns(frame: Any, values: Any, option: str) -> tuple[Any, Any]:
     return frame.assign(**columns), list(columns)
 
 
-def _checked(part: pd.DataFrame, *names: Any) -> tables.CheckedRows:
-    return tables.checked_rows(*tables.split_off_named(part, *names))
+def _checked(part: pd.DataFrame, *names: Any) -> frames.CheckedRows:
+    return frames.checked_rows(*frames.split_off_named(part, *names))
 
 
 def _opened(X: Any) -> Any:
@@ -100,7 +101,7 @@ def _answered(
 Survey = tuple[dict[Hashable, pd.Series], Counts]
 
 
-def _survey(rows: tables.CheckedRows) -> Survey:
+def _survey(rows: frames.CheckedRows) -> Survey:
     distinct = {name: values.dropna().drop_duplicates() for name, values in rows.frame.items()}
     return distinct, Counts.of(rows)
 

@@ -12,9 +12,10 @@ from bayestensor.entry.data.entries import MemoryTable, Table
 from bayestensor.entry.likelihoods import LIKELIHOODS, angle
 from bayestensor.entry.predictive.targets import CheckedTarget
 from bayestensor.entry.selection.likelihood import crosses_seam
-from bayestensor.estimators.tables import frames
-from bayestensor.estimators.tables.columns import Column
-from bayestensor.estimators.tables.frames import CheckedRows
+from bayestensor.estimators.tables.data import frames
+from bayestensor.estimators.tables.data.frames import CheckedRows
+from bayestensor.estimators.tables.modes.columns import Column
+from bayestensor.estimators.tables.modes.layout import columns_of
 from bayestensor.estimators.tables.targets import Target, likelihood_names
 from bayestensor.foundations.typing import Array
 
@@ -193,9 +194,7 @@ def in_memory(X: Any, y: Any, sample_weight: Any, censored: Any, request: Reques
     rows = frames.checked_rows(frames.as_frame(X), y, sample_weight, censored)
     names, counts = frames.target_names(y), Counts.of(rows)
     counts.check(names)
-    columns = frames.columns_of(
-        {name: values.dropna() for name, values in rows.frame.items()}, request.kernels
-    )
+    columns = columns_of({name: values.dropna() for name, values in rows.frame.items()}, request.kernels)
     indexed = Indexed.of(columns, rows)
     plan = Plan.of(columns, names, counts, indexed.sample(), request.likelihood)
     index, values = plan.entries(indexed)

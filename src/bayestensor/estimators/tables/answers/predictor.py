@@ -10,10 +10,10 @@ import pandas as pd
 from bayestensor.entry.data.donors import Donors
 from bayestensor.entry.likelihoods import Gaussian, angle
 from bayestensor.entry.predictive.posterior import Posterior, Query
-from bayestensor.estimators.tables.distribution import Distribution
-from bayestensor.estimators.tables.layout import Layout
+from bayestensor.estimators.tables.answers.distribution import Distribution
+from bayestensor.estimators.tables.data.training import donors_of
+from bayestensor.estimators.tables.modes.layout import Layout
 from bayestensor.estimators.tables.targets import Target
-from bayestensor.estimators.tables.training import donors_of
 from bayestensor.foundations.memory import require_memory
 from bayestensor.foundations.mixtures import Mixture
 from bayestensor.foundations.typing import Array

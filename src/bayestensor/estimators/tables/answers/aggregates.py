@@ -7,8 +7,9 @@ import pandas as pd
 from scipy import sparse
 
 from bayestensor.entry.likelihoods import Likelihood
-from bayestensor.estimators.tables import frames
-from bayestensor.estimators.tables.predictor import Predictor
+from bayestensor.estimators.tables.answers.predictor import Predictor
+from bayestensor.estimators.tables.data import frames
+from bayestensor.estimators.tables.modes.naming import position_of
 from bayestensor.foundations.typing import Array
 
 STATISTICS = ("mean", "std", "lower", "upper")
@@ -30,7 +31,7 @@ def aggregated(
     """`frame` is the user's table, and `coordinates` the model's columns of it."""
     group, index = _groups(frame, by)
     if isinstance(weights, str):
-        weights = frame.iloc[:, frames.position_of(weights, list(frame.columns), "weights")]
+        weights = frame.iloc[:, position_of(weights, list(frame.columns), "weights")]
     weight = frames.checked_weights(frames.in_pandas(weights), len(frame), "weights")
     if not (totals := np.bincount(group, weight)).all():
         raise ValueError(f"The weights of the group {index[totals.argmin()]!r} are all zero.")

@@ -1,7 +1,6 @@
 """Tables as users pass them, checked once."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -10,9 +9,7 @@ import pandas as pd
 from scipy.sparse import issparse
 from sklearn.utils.validation import check_array, column_or_1d
 
-from bayestensor.estimators.tables.columns import Column, kind_of
-from bayestensor.estimators.tables.places import geographic, given_place
-from bayestensor.foundations.kernels import Kernel, Matern
+from bayestensor.estimators.tables.modes.naming import position_of
 from bayestensor.foundations.typing import Array
 
 # Sums of larger ones could overflow.
@@ -182,48 +179,12 @@ def checked_weights(sample_weight: Any, n_rows: int, name: str = "sample_weight"
     return np.broadcast_to(weight, n_rows)
 
 
-def kernels_by_column(kernels: Any, names: Sequence[Hashable]) -> list[Kernel | None]:
-    given = kernels if isinstance(kernels, Mapping) else dict.fromkeys(names, kernels)
-    chosen: list[Kernel | None] = [None] * len(names)
-    place = given_place(kernels, names) or object()
-    for column, kernel in given.items():
-        if isinstance(kernel, Kernel):
-            for name in column if column == place else [column]:
-                chosen[position_of(name, names, "kernels")] = kernel
-        elif not (isinstance(kernel, str) and kernel == "auto"):
-            raise TypeError(
-                f"kernels must be 'auto', a kernel of bayestensor.kernels, or a dict of them, not {kernel!r}."
-            )
-    return chosen
-
-
-def position_of(column: Any, names: Sequence[Hashable], option: str) -> int:
-    """Of a column given by name or by number."""
-    if column in names:
-        return list(names).index(column)
-    if isinstance(column, int | np.integer) and 0 <= column < len(names):
-        return int(column)
-    raise ValueError(f"{option} names the column {column!r}, but X has the columns {list(names)}.")
-
-
 def checked_rows(X: Any, y: Any, sample_weight: Any, censored: Any) -> CheckedRows:
     """Without the rows of weight zero, or without any reading."""
     target = checked_targets(y, len(X))
     rows = CheckedRows(X, target, checked_weights(sample_weight, len(X)), checked_censoring(censored, target))
     used = (rows.weight > 0) & ~np.isnan(target).all(axis=1)
     return rows if used.all() else CheckedRows(*(part[used] for part in rows))
-
-
-def columns_of(values: dict[Hashable, pd.Series], kernels: Any) -> list[Column]:
-    if empty := [name for name in values if values[name].empty]:
-        raise ValueError(f"Column {empty[0]!r} has no values: all are missing (NaN). Leave it out.")
-    if isinstance(kernels, Kernel):
-        kernels = {name: kernels for name in values if kind_of(values[name]) != "category"}
-    chosen = kernels_by_column(kernels, list(values))
-    by_name = dict(zip(values, chosen, strict=True))
-    sphere = geographic({name: values[name] for name in values if isinstance(by_name[name], Matern | None)})
-    columns = [Column.of(name, values[name], by_name[name], name in sphere[:1]) for name in values]
-    return [replace(column, is_latitude=column.name in sphere[1:]) for column in columns]
 
 
 def _is_positional(names: Sequence[Hashable]) -> bool:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from bayestensor.entry.predictive.posterior import Query
 from bayestensor.entry.priors import PlacePrior, Places, Prior
-from bayestensor.estimators.tables.columns import Column, kind_of
+from bayestensor.estimators.tables.modes.columns import Column, kind_of
 from bayestensor.foundations.kernels import Matern
 from bayestensor.foundations.sphere import Globe
 from bayestensor.foundations.typing import Array
@@ -115,18 +115,6 @@ def on_sphere(columns: Sequence[Column]) -> list[int]:
     east = [k for k, column in enumerate(columns) if column.west is not None]
     north = [k for k, column in enumerate(columns) if column.is_latitude]
     return east + north if east and north else []
-
-
-def given_place(kernels: Any, names: Sequence[Hashable]) -> tuple[Hashable, ...] | None:
-    """The key of `kernels` that joins columns."""
-    keys = (
-        [key for key in kernels if isinstance(key, tuple) and key not in names]
-        if isinstance(kernels, Mapping)
-        else []
-    )
-    if len(keys) > 1 or any(not 2 <= len(set(key)) == len(key) <= 3 for key in keys):
-        raise ValueError(f"kernels may join one group of two or three columns into a place, not {keys}.")
-    return keys[0] if keys else None
 
 
 def _is_named(name: Hashable, words: set[str]) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayestensor.estimators.tables.training import Request, Training, in_memory
+from bayestensor.estimators.tables.data.training import Request, Training, in_memory
 from bayestensor.foundations.typing import Array
 
 Answer = Callable[[pd.DataFrame], list[Array]]
@@ -16,28 +16,28 @@ Answer = Callable[[pd.DataFrame], list[Array]]
 
 def training_set(X: Any, y: Any, sample_weight: Any, censored: Any, request: Request) -> Training:
     if y is None and _is_instance(X, "xarray", "DataArray"):
-        from bayestensor.estimators.tables import grids as table_grids
+        from bayestensor.estimators.tables.data import grids
 
-        X, y, sample_weight, censored = table_grids.readings(X, sample_weight, censored)
+        X, y, sample_weight, censored = grids.readings(X, sample_weight, censored)
     if y is None:
         raise ValueError("This model requires y to be passed, but the target y is None.")
     if is_partitioned(X):
-        from bayestensor.estimators.tables import partitions as table_partitions
+        from bayestensor.estimators.tables.data import partitions
 
-        return table_partitions.training_set(X, y, sample_weight, censored, request)
+        return partitions.training_set(X, y, sample_weight, censored, request)
     return in_memory(X, y, sample_weight, censored, request)
 
 
 def answers(X: Any, names: list[Hashable], function: Answer, labels: list[str]) -> list[Any]:
     """`function`'s arrays for the rows of `X`, one for each label."""
     if _is_instance(X, "xarray", "DataArray", "Dataset", "Coordinates"):
-        from bayestensor.estimators.tables import grids as table_grids
+        from bayestensor.estimators.tables.data import grids
 
-        return table_grids.answers(X, names, function, labels)
+        return grids.answers(X, names, function, labels)
     if is_partitioned(X):
-        from bayestensor.estimators.tables import partitions as table_partitions
+        from bayestensor.estimators.tables.data import partitions
 
-        return table_partitions.answers(X, names, function, labels)
+        return partitions.answers(X, names, function, labels)
     return function(X)
 
 

@@ -1,0 +1,1 @@
+"""What a fitted model answers, in the table's own columns and units."""
