@@ -232,7 +232,7 @@ def _across_scales(n_cells: int, size: int) -> Array:
     if n_cells <= size:
         return np.arange(n_cells)
     half = size // 2
-    k = int(np.ceil(-half / special.lambertw(-half / (np.e * n_cells), -1).real))
+    k = int(np.ceil(-half / special.lambertw(-half / n_cells * np.exp(-1), -1).real))
     spread = np.append(np.geomspace(k, n_cells, half - k + 1), np.linspace(k, n_cells, half))
     return np.union1d(np.arange(k), spread.astype(int) - 1)
 
