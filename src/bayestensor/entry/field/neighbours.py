@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayestensor.entry.field import loops
-from bayestensor.entry.field.covariance import Covariance
+from bayestensor.entry.field.covariance import KERNELS, Covariance
 from bayestensor.entry.field.tree import Tree
 from bayestensor.foundations.threads import in_threads
 from bayestensor.foundations.typing import Array
@@ -45,6 +45,11 @@ class Neighbourhood:
                 lambda k: Tree.of(self.scaled[k] + nudges, covariance.caps[k]), range(len(self.scaled))
             )
         )
+
+    @property
+    def local_order(self) -> Array:
+        """The points with neighbours side by side, so that work on them stays in the processor's cache."""
+        return self._trees[KERNELS.index("local")].numbers
 
     def nearest(
         self,

@@ -67,12 +67,10 @@ class Precision:
     @cached_property
     def root(self) -> sparse.csr_array:
         """R: each row is a cell's standardised innovation, given its neighbours before it."""
-        own = np.arange(len(self.noise))
-        given = self.neighbourhood.conditionals(self.readings.points, self.noise, FOR_FITTING, own)
-        values = (
-            np.column_stack([np.ones(len(own)), -given.weights])
-            / np.sqrt(given.variance + self.noise)[:, None]
-        )
+        own = self.neighbourhood.local_order
+        given = self.neighbourhood.conditionals(self.readings.points[own], self.noise, FOR_FITTING, own)
+        stds = np.sqrt(given.variance + self.noise[own])
+        values = np.column_stack([np.ones(len(own)), -given.weights]) / stds[:, None]
         columns = np.column_stack([own.astype(np.int32), given.neighbours])
         starts = np.arange(0, values.size + 1, values.shape[1], dtype=np.int32)
         return sparse.csr_array((values.ravel(), columns.ravel(), starts), (len(own),) * 2)
