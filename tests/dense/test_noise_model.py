@@ -45,6 +45,19 @@ def test_each_kind_of_level_is_found_alone_and_together(kind):
     assert outliers.sum() <= 3
 
 
+def test_mostly_missing_cells_give_the_model_of_the_observed_ones_alone():
+    rng, white, signal = draw()
+    residuals, observed = white * rng.lognormal(size=(50, 1)) * (0.2 + signal), rng.random(SHAPE) < 0.9
+    residuals[tuple(np.argwhere(observed)[0])] = 1e4
+    alone = learned(residuals, observed, signal, 0.1)
+    padded = learned(
+        *(np.pad(each, [(0, 0), (0, 0), (0, 60)]) for each in (residuals, observed, signal)), 0.1
+    )
+    assert np.array_equal(np.argwhere(padded.outliers), np.argwhere(alone.outliers))
+    stds = padded.noise.block_std(signal, np.s_[:, :, :40])
+    np.testing.assert_allclose(stds, alone.noise.block_std(signal), rtol=1e-6)
+
+
 def test_heavy_tails_are_neither_levels_nor_outliers():
     rng, _, signal = draw()
     noise, outliers, _ = learned(rng.standard_t(4, SHAPE), SEEN, signal)

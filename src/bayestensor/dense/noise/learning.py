@@ -4,26 +4,21 @@ All arrays have the data's shape, and are in units in which their squares are sa
 """
 
 import copy
+import functools
 import math
+import operator
 from dataclasses import replace
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr
 
+from bayestensor.dense.noise.groups import Groups, Term, signal_groups
 from bayestensor.dense.noise.levels import Levels, differ_notably, group_levels, spread_out
-from bayestensor.dense.noise.model import NO_NOISE, NoiseModel, slice_sums, summed_to
+from bayestensor.dense.noise.model import NO_NOISE, NoiseModel, slice_sums
 from bayestensor.dense.noise.tails import Tails, fitted_tails, outlier_limit
 from bayestensor.foundations.distributions import LOG_TWO_PI
 from bayestensor.foundations.typing import Array
 
-Term: TypeAlias = tuple[int, ...]
-"""The shape of a table of levels. The empty one stands for the levels by signal."""
-
-# The signal's groups are cut at these quantiles, finer towards the ends, as far as each keeps enough cells.
-_CUTS = ndtr(np.arange(-12, 13) / 4)
-_LEAST_GROUP = 32
-_QUANTILE_CELLS = 2**13
 _MOST_CYCLES = 8
 SAMPLE_CELLS = 2**12
 """Enough to show noise that is three times as high in a hundredth of the cells."""
@@ -49,7 +44,8 @@ def updated(noise: NoiseModel | None, squares: Array, counts: Array, signal: Arr
     `squares` are the expected squared residuals, and `counts` is true or 1 where a cell was observed;
     both are zero elsewhere. Without `signal`, no level depends on it.
     """
-    fit = _Backfit(squares, np.asarray(counts, dtype=float), signal, noise)
+    groups = Groups.of(counts > 0, signal)
+    fit = _Backfit(groups, groups.kept(squares), groups.kept(counts).astype(float), noise)
     fit.cycle()
     return Update(fit.model(), fit.bound)
 
@@ -69,29 +65,33 @@ def learned(
     leave it out, so that it cannot hide in its own, and so that the doubt in the levels widens the tails.
     Without `by_place`, only the signal has levels.
     """
-    counts = observed * np.maximum(1 - np.asarray(leverages), 0.01)
+    groups = Groups.of(observed, signal)
+    residuals, observed, leverages = (
+        groups.kept(np.asarray(each)) for each in (residuals, observed, leverages)
+    )
+    counts = observed * np.maximum(1 - leverages, 0.01)
     squares = np.square(residuals, where=observed, out=np.zeros(observed.shape))
-    fit = _Backfit(squares, counts, signal, start)
+    own = np.divide(squares, counts, where=observed, out=np.zeros(observed.shape))
+    fit = _Backfit(groups, squares, counts, start)
     if not by_place:
         fit.terms = [term for term in fit.terms if not term]
     outliers, before = np.zeros(observed.shape, dtype=bool), -math.inf
     for _ in range(_MOST_CYCLES):
         fit.cycle()
-        scores = fit.scores(squares, counts, fit.left_out())
-        tails, outliers = _tails_and_outliers(scores, observed)
-        fit.reweigh(squares, counts, ~outliers, tails)
-        evidence = fit.evidence(squares, counts, observed & ~outliers)
+        variances = fit.left_out(fit.doubts())
+        tails, outliers = _tails_and_outliers(own / variances, observed)
+        fit.reweigh(squares, counts, own, ~outliers, tails)
+        evidence = tails.log_likelihood - float(np.log(variances[observed & ~outliers]).sum()) / 2
         if abs(evidence - before) < max(1.0, 1e-3 * np.count_nonzero(observed)):
             break
         before = evidence
     sound = observed & ~outliers
-    fit.drop_idle_terms(squares, counts, sound)
-    tails, outliers = _tails_and_outliers(fit.scores(squares, counts, fit.left_out()), observed)
+    tails, outliers = _tails_and_outliers(own / fit.without_idle_terms(own, sound), observed)
     noise = fit.model()
     return Learned(
         replace(noise, std=noise.std * math.sqrt(tails.variance), degrees=tails.degrees),
-        outliers,
-        math.sqrt(np.sum(squares[sound] / counts[sound]) / max(np.count_nonzero(sound), 1)),
+        groups.on_grid(outliers),
+        math.sqrt(np.sum(own[sound]) / max(np.count_nonzero(sound), 1)),
     )
 
 
@@ -117,7 +117,7 @@ def looks_normal(scores: Array, signal: Array) -> bool:
     kurtosis = squares @ squares / len(squares) - 3
     if kurtosis > 0 and len(squares) * kurtosis**2 / 48 > math.log(len(squares)):
         return False
-    if (found := _signal_groups(signal, np.ones(len(signal), dtype=bool))) is None:
+    if (found := signal_groups(signal, np.ones(len(signal), dtype=bool))) is None:
         return True
     return not differ_notably(np.bincount(found[1], squares), np.bincount(found[1]))
 
@@ -137,8 +137,8 @@ def _tails_and_outliers(scores: Array, observed: Array) -> tuple[Tails, Array]:
 class _Backfit:
     """`relative` is the product of the `tables`, each spread over the cells."""
 
-    def __init__(self, squares: Array, counts: Array, signal: Array | None, start: NoiseModel | None) -> None:
-        self.squares, self.counts, shape = squares, counts, squares.shape
+    def __init__(self, groups: Groups, squares: Array, counts: Array, start: NoiseModel | None) -> None:
+        self.groups, self.squares, self.counts, shape = groups, squares, counts, groups.shape
         axes = [axis for axis, size in enumerate(shape) if size > 1]
         self.terms: list[Term] = [
             tuple(n if at == axis else 1 for at, n in enumerate(shape)) for axis in axes
@@ -147,12 +147,14 @@ class _Backfit:
         self.terms += self.positions
         self.tables: dict[Term, Array] = {table.shape: table for table in (start.levels if start else ())}
         self.posteriors: dict[Term, Levels] = {}
-        if signal is not None and (groups := _signal_groups(signal, counts > 0)) is not None:
-            self.knots, self.groups = groups
+        if groups.knots is not None:
             self.terms.insert(0, ())
             if start is not None and start.knots is not None:
-                self.tables[()] = replace(start, levels=()).relative(self.knots)
-        self.relative = math.prod((self._spread(*each) for each in self.tables.items()), start=np.ones(shape))
+                self.tables[()] = replace(start, levels=()).relative(groups.knots)
+        self.relative = math.prod(
+            (groups.spread(*each) for each in self.tables.items()), start=np.ones(squares.shape)
+        )
+        self._counts: dict[Term, Array] = {}
         self.variance = 1.0
 
     def cycle(self) -> None:
@@ -178,45 +180,54 @@ class _Backfit:
 
     def model(self) -> NoiseModel:
         levels = tuple(table for term, table in self.tables.items() if term)
-        by_signal = (self.knots, self.tables[()]) if () in self.tables else (None, None)
+        by_signal = (self.groups.knots, self.tables[()]) if () in self.tables else (None, None)
         return NoiseModel(math.sqrt(self.variance), levels, *by_signal)
 
-    def left_out(self, without: Term | None = None) -> Array:
-        """Each cell's variance by levels that were learned from the other cells."""
-        variances = self.variance * self.relative
+    def doubts(self) -> dict[Term, Array]:
+        """For each term, the factor on a cell's level if it is learned from the other cells alone."""
+        scaled, doubts = self.squares / self.relative, {}
         for term, levels in self.posteriors.items():
-            if term == without:
-                variances /= self._spread(term, self.tables[term])
-                continue
-            own = self.squares / self.relative * self._spread(term, self.tables[term] / levels.rates)
-            kept = 1 - self.counts * self._spread(term, levels.is_seen / (2 * levels.shapes))
+            rest = scaled * self.groups.spread(term, self.tables[term] / (-2 * levels.rates))
+            kept = self.counts * self.groups.spread(term, levels.is_seen / (-2 * levels.shapes))
             # The other levels have moved since these sums were taken, so a cell may seem to exceed them.
-            variances *= np.maximum(1 - own / 2, 0.01) / np.maximum(kept, 0.01)
-        return variances
+            for share in (rest, kept):
+                share += 1
+                share.clip(0.01, out=share)
+            doubts[term] = np.divide(rest, kept, out=rest)
+        return doubts
 
-    @staticmethod
-    def scores(squares: Array, counts: Array, variances: Array) -> Array:
-        return np.divide(squares, counts * variances, where=counts > 0, out=np.zeros(squares.shape))
+    def left_out(self, doubts: dict[Term, Array]) -> Array:
+        """Each cell's variance by levels that were learned from the other cells."""
+        return functools.reduce(operator.imul, doubts.values(), self.variance * self.relative)
 
-    def evidence(self, squares: Array, counts: Array, sound: Array, without: Term | None = None) -> float:
-        """The leave-one-out log-likelihood of the `sound` cells, with the best tails."""
-        variances = self.left_out(without)
-        tails = fitted_tails(self.scores(squares, counts, variances)[sound])
-        return tails.log_likelihood - float(np.log(variances[sound]).sum()) / 2
+    def reweigh(self, squares: Array, counts: Array, own: Array, sound: Array, tails: Tails) -> None:
+        """The E-step for Student's t: large residuals count for less, and outliers for nothing.
 
-    def reweigh(self, squares: Array, counts: Array, sound: Array, tails: Tails) -> None:
-        """The E-step for Student's t: large residuals count for less, and outliers for nothing."""
-        self.squares, self.counts = squares * sound, counts * sound
+        `own` are the squares over their counts.
+        """
+        self.squares, self.counts, self._counts = squares * sound, counts * sound, {}
         if math.isfinite(tails.degrees):
-            scores = self.scores(squares, counts, self.variance * self.relative)
-            self.squares *= (tails.degrees + 1) / (tails.degrees + scores)
+            self.squares *= (tails.degrees + 1) / (tails.degrees + own / (self.variance * self.relative))
 
-    def drop_idle_terms(self, squares: Array, counts: Array, sound: Array) -> None:
-        """Heavy tails pass for levels in the evidence of a normal, but such levels predict no other cell."""
+    def without_idle_terms(self, own: Array, sound: Array) -> Array:
+        """Heavy tails pass for levels in the evidence of a normal, but such levels predict no other cell.
+
+        Drops them, and returns the cells' variances by `left_out`.
+        """
+
+        def evidence(variances: Array) -> float:
+            """The leave-one-out log-likelihood of the `sound` cells, with the best tails."""
+            variances = variances[sound]
+            return fitted_tails(own / variances).log_likelihood - float(np.log(variances).sum()) / 2
+
+        own, doubts = own[sound], self.doubts()
+        variances = self.left_out(doubts)
+        best = evidence(variances) if self.tables else 0.0
         for term in reversed(list(self.tables)):
-            if self.evidence(squares, counts, sound, term) >= self.evidence(squares, counts, sound):
-                self.terms.remove(term)
+            if evidence(variances / (doubts[term] * self.groups.spread(term, self.tables[term]))) >= best:
                 self._remove(term)
+                best = evidence(variances := self.left_out(doubts := self.doubts()))
+        return variances
 
     def _refit_all(self) -> None:
         """An array has one set of levels by position at most."""
@@ -232,41 +243,16 @@ class _Backfit:
         for term in rivals:
             self._remove(term)
         scaled = self.squares / self.relative
-        found = {
-            term: group_levels(self._sums(term, scaled), self._sums(term, self.counts)) for term in rivals
+        self._counts |= {
+            term: self.groups.sums(term, self.counts) for term in rivals if term not in self._counts
         }
+        found = {term: group_levels(self.groups.sums(term, scaled), self._counts[term]) for term in rivals}
         if shown := [(levels.gain, term, levels) for term, levels in found.items() if levels is not None]:
             _, term, levels = max(shown)
             self.tables[term], self.posteriors[term] = levels.variances / levels.variances.mean(), levels
-            self.relative *= self._spread(term, self.tables[term])
+            self.relative *= self.groups.spread(term, self.tables[term])
 
     def _remove(self, term: Term) -> None:
         if term in self.tables:
-            self.relative /= self._spread(term, self.tables.pop(term))
+            self.relative /= self.groups.spread(term, self.tables.pop(term))
             self.posteriors.pop(term, None)
-
-    def _sums(self, term: Term, values: Array) -> Array:
-        return (
-            summed_to(values, term)
-            if term
-            else np.bincount(self.groups.ravel(), values.ravel(), len(self.knots))
-        )
-
-    def _spread(self, term: Term, table: Array) -> Array:
-        return table if term else table.take(self.groups)
-
-
-def _signal_groups(signal: Array, observed: Array) -> tuple[Array, Array] | None:
-    """The middle of each group of cells with a like signal, and each cell's group."""
-    values = signal[observed]
-    cuts = _CUTS[np.minimum(_CUTS, 1 - _CUTS) * len(values) >= _LEAST_GROUP]
-    values = np.sort(values[:: len(values) // _QUANTILE_CELLS | 1])
-    edges = np.unique(values[(cuts * len(values)).astype(np.intp)])
-    edges = edges[edges > values[:1]] if len(edges) else edges
-    if not len(edges):
-        return None
-    starts = np.concatenate([[0], np.searchsorted(values, edges), [len(values)]])
-    groups = np.zeros(signal.shape, dtype=np.uint8)
-    for edge in edges:  # Several times as fast as a binary search, which cannot predict its branches.
-        groups += signal >= edge
-    return values[(starts[:-1] + starts[1:] - 1) // 2], groups.astype(np.intp)
