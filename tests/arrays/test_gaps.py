@@ -105,7 +105,7 @@ def coverages(rank, snr_db, pattern, share, seeds, **options):
     ("rank", "snr_db", "pattern", "share", "n_seeds"),
     [
         pytest.param(3, -12, (30, 25, 20), 0.3, 6, id="components below detection"),
-        pytest.param(3, 20, (30, 25, 20), 0.96, 1, id="too few cells for the ranks"),
+        pytest.param(3, 20, (30, 25, 20), 0.96, 3, id="too few cells for the ranks"),
         pytest.param(3, 10, (30, 25, 1), 0.7, 6, id="missing fibres"),
         pytest.param(3, 20, (30, 1, 1), 0.8, 8, id="missing slices"),
     ],

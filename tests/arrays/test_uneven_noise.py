@@ -134,6 +134,17 @@ def test_spikes_are_set_aside_and_counted(share, height, ranks):
     assert model.noise_std_ == pytest.approx(NOISE, rel=0.05)
 
 
+@pytest.mark.parametrize(("shape", "count", "seed"), [(SHAPE, 40, 2), ((2,) * 12, 5, 1), ((8, 8, 8), 10, 0)])
+def test_spikes_that_share_their_slices_do_not_pass_for_a_peak(shape, count, seed):
+    rng, clean = np.random.default_rng(seed), bt.datasets.random_train(shape, 2, seed).to_array()
+    clean /= clean.std()
+    array = np.where(rng.random(shape) < 0.3, np.nan, rng.normal(clean, NOISE))
+    array.flat[rng.choice(np.flatnonzero(~np.isnan(array)), count, replace=False)] += 100
+    model = fit(array)
+    assert model.n_outliers_ == count
+    assert np.abs(model.reconstruct() - clean).max() < 3 * NOISE
+
+
 def test_a_narrow_peak_that_other_cells_bear_out_is_no_outlier():
     peak = 30 * ndimage.gaussian_filter(np.pad([[[1.0]]], [(12, 11), (10, 9), (9, 8)]), 1.0) / 0.0635
     model = fit(NOISY + peak)

@@ -54,6 +54,13 @@ def table():
     return X, pd.Series(rng.normal((2 + np.sin(0.9 * days)) * (1 + depth), 0.1), name="salt")
 
 
+def sea():
+    """A slope with land in one corner."""
+    day, north, east = np.ogrid[:8, :14, :16]
+    values = np.random.default_rng(0).normal(np.sin(day) + 0.1 * (north + east), 0.1)
+    return np.where(north + east < 7, np.nan, values)
+
+
 def several():
     """A count, a censored positive target and an angle, with gaps in the coordinates."""
     X, y = table()
@@ -76,6 +83,7 @@ MODELS = {
     "gaps": lambda: bt.BayesianTensorTrain(2, order=["nm", "site", "day"]).fit(array().where(array() < 0.3)),
     "mapped": lambda: bt.BayesianTensorTrain().fit(uneven()),
     "kriged": lambda: bt.BayesianTensorTrain(1).fit(uneven() * slabs(np.nan)),
+    "regions": lambda: bt.BayesianTensorTrain(2).fit(sea()),
     "masked": lambda: bt.BayesianTensorTrain(2).fit(uneven() * slabs(0.0)),
     "gibbs": lambda: bt.BayesianTensorTrain(1, inference="gibbs", n_chains=2, n_draws=20, random_state=0).fit(
         array()

@@ -1,6 +1,7 @@
 """An array with gaps as each engine sees it: as entries, or as a complete stand-in."""
 
 import copy
+import functools
 import itertools
 import math
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from bayestensor.completion.inference.entries import GridEntries, GridNoise
+from bayestensor.completion.patches import in_patches, patch_sides
 from bayestensor.dense.data.blocks import slabs
 from bayestensor.dense.data.chains import ArrayChain
 from bayestensor.dense.data.observations import Observations
@@ -72,6 +74,8 @@ class GappyArray:
         self._rows, self._columns = _observed_shares(self.observed)
         self.least_variance = self.observations.resolution**2
         self._held_out, self._held_out_values = np.zeros(0, np.intp), np.zeros(0)
+        self.held_out_patches = np.zeros(0, np.intp)
+        """The number of each held-out cell's patch."""
         self._weights: Array | None = None
         self._scales: dict[int, Array] = {}
         self.may_centre = False
@@ -160,11 +164,20 @@ class GappyArray:
     def unscaled(self, train: Train) -> Train:
         return mapped(train, self._scales) if self._scales else train
 
+    @functools.cached_property
+    def patch_sides(self) -> list[int]:
+        return patch_sides(self.observed)
+
+    @property
+    def held_out_cells(self) -> tuple[Array, ...]:
+        return np.unravel_index(self._held_out, self.shape)
+
     def hold_out(self, fewest: int) -> bool:
-        """Hide some observed cells from the fits, the same every time, unless they would be too few."""
+        """Hide some observed cells from the fits, in patches like the gaps, unless they would be too few."""
         if (n_held := min(int(_HELD_OUT_SHARE * self.count), _MOST_HELD_OUT)) >= fewest:
-            cells = np.flatnonzero(self.observed)
-            self._held_out = cells[np.random.default_rng(0).choice(len(cells), n_held, replace=False)]
+            self._held_out, self.held_out_patches = in_patches(
+                np.flatnonzero(self.observed), self.shape, self.patch_sides, n_held
+            )
             self._held_out_values = self.values.take(self._held_out)
             self._set_held_out(np.zeros(n_held), is_observed=False)
         return n_held >= fewest
@@ -177,13 +190,13 @@ class GappyArray:
 
     def held_out_errors(self, model: Train) -> Array:
         """The weighted squared error at each held-out cell."""
-        cells = np.unravel_index(self._held_out, self.shape)
-        errors = np.square(model[cells] - self._held_out_values)
-        return (
-            errors
-            if self._weights is None
-            else errors * self._weights[cells] / self._weights[self.observed].mean()
-        )
+        return np.square(model[self.held_out_cells] - self._held_out_values) * self.held_out_weights
+
+    @property
+    def held_out_weights(self) -> Array | float:
+        if self._weights is None:
+            return 1.0
+        return self._weights[self.held_out_cells] / self._weights[self.observed].mean()
 
     def _set_held_out(self, values: Array, *, is_observed: bool) -> None:
         self.values.put(self._held_out, values)

@@ -195,6 +195,8 @@ def truncate(cores: Cores, rtol: float, max_ranks: Sequence[int] | None = None) 
 
 def _leading_frame(matrix: Array, share: float, max_rank: int | None) -> Array:
     """The fewest left singular vectors that lose at most `share` of the matrix's sum of squares."""
+    if matrix.shape[1] > 2 * len(matrix):
+        matrix = _triangle(matrix.T).T  # Square, with the same left singular vectors and values.
     if matrix.size >= _LARGE_MATRIX and matrix.any():
         # The Gram matrix is several times faster, but blind to small singular values: check its answer.
         energies, vectors = np.linalg.eigh(matrix.T @ matrix)

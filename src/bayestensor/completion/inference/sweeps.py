@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -14,9 +15,11 @@ from bayestensor.entry.inference.sweep import Fit, sweep
 from bayestensor.foundations import cores as algebra
 from bayestensor.foundations.cores import Cores
 from bayestensor.foundations.momentum import accelerated
+from bayestensor.foundations.threads import borrowed_threads
 from bayestensor.foundations.typing import Array
 
 _HELD_SWEEPS = 5
+_SLOW_SWEEP_WORK = 10**8
 
 
 def started(entries: GridEntries, cores: Cores, noise: GridNoise, may_centre: bool = False) -> GridFit:
@@ -44,12 +47,19 @@ def converge(fit: GridFit, tol: float, max_sweeps: int, report: Callable[[str], 
     sweeps = accelerated(
         fit, _swept, lambda fit: [factor.mean for factor in fit.factors], lambda fit: fit.elbo
     )
-    while len(fit.history) < 2 or fit.history[-1] - fit.history[-2] > enough:
-        if len(fit.history) >= max_sweeps:
-            return False
-        report(f"ranks {fit.form.ranks} on the observed cells, sweep {len(fit.history) + 1}")
-        vars(fit).update(vars(next(sweeps)))
+    # Between products BLAS's threads spin, on the cores that the solves need.
+    with borrowed_threads() if is_slow(fit) else nullcontext():
+        while len(fit.history) < 2 or fit.history[-1] - fit.history[-2] > enough:
+            if len(fit.history) >= max_sweeps:
+                return False
+            report(f"ranks {fit.form.ranks} on the observed cells, sweep {len(fit.history) + 1}")
+            vars(fit).update(vars(next(sweeps)))
     return True
+
+
+def is_slow(fit: GridFit) -> bool:
+    """Whether the solves of a sweep take many multiplications."""
+    return sum(len(factor.mean) * factor.mean.shape[1] ** 3 for factor in fit.factors) > _SLOW_SWEEP_WORK
 
 
 def _swept(fit: GridFit, steps: list[Array] | None) -> GridFit:

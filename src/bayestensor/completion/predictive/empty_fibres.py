@@ -97,7 +97,7 @@ def with_empty_fibres(
     held = np.zeros(seen.size, dtype=bool)
     n_held = int(_HELD_OUT_SHARE * np.count_nonzero(seen))
     held[np.random.default_rng(0).choice(np.flatnonzero(seen), n_held, replace=False)] = True
-    held = held.reshape(seen.shape) & ~_in_empty_slices(seen & ~held.reshape(seen.shape))
+    held = held.reshape(seen.shape) & ~in_empty_slices(seen & ~held.reshape(seen.shape))
     if len(axes) < 2 or np.count_nonzero(held) < _FEWEST_HELD_OUT:
         return posterior
 
@@ -124,7 +124,7 @@ def with_empty_fibres(
     by_train = np.square(by_position(rival.average({}))[held] / unit - truth) * counted
     by_kriging = np.square(kriged(fitted, seen & ~held).means[held[~seen | held]] - truth) * counted
     gain = Gain.of(paired_sums(by_kriging.sum(axis=1), by_train.sum(axis=1)))
-    wanted, errors, mean = ~seen & ~_in_empty_slices(seen), np.zeros(fitted.shape), posterior.mean
+    wanted, errors, mean = ~seen & ~in_empty_slices(seen), np.zeros(fitted.shape), posterior.mean
     if gain.is_clear() and gain.value > 0:
         doubts = np.square(by_position(rival.std({}))[held] / unit)
         excess = np.sum(((by_train - doubts) / np.square(noise[held]) - 1) * counted) / counted.sum()
@@ -157,7 +157,7 @@ def _widest_slabs(empty: Array) -> Array:
     return empty
 
 
-def _in_empty_slices(seen: Array) -> Array:
+def in_empty_slices(seen: Array) -> Array:
     axes = range(seen.ndim)
     slices = (~seen.any(tuple(other for other in axes if other != axis), keepdims=True) for axis in axes)
     return functools.reduce(np.logical_or, slices, np.zeros(seen.shape, dtype=bool))

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import optimize
 
 from bayestensor.completion.inference import paired
 from bayestensor.completion.inference.crowding import LEAST_SPARE, crowding
@@ -124,6 +125,16 @@ def hidden_variance(fit: GridFit, limits: Sequence[int]) -> float:
     if is_faint:
         hidden = max(hidden, _signal_in_residuals(fit) * entries.count)
     return min(hidden, entries.energy * fit.noise.precision) / entries.count
+
+
+def widening_for(errors: Array, variances: Array) -> float:
+    """The factor ≥ 1 on the signal's `variances` at which squared `errors` are as expected, at unit noise."""
+
+    def excess(log_factor: float) -> float:
+        return float(np.mean(errors / (1 + math.exp(log_factor) * variances))) - 1
+
+    most = math.log1p(np.mean(errors / variances.clip(np.finfo(float).eps)))
+    return math.exp(optimize.brentq(excess, 0.0, most, xtol=1e-3)) if excess(0.0) > 0 > excess(most) else 1.0
 
 
 def _signal_in_residuals(fit: GridFit) -> float:

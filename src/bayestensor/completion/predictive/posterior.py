@@ -102,6 +102,15 @@ class SlicePosterior(Posterior):
         }
         return type(self)(**self.state() | changes)
 
+    def widened(self, factor: float) -> Self:
+        """With the signal's variance times `factor`."""
+        scale = math.sqrt(factor)
+        changes: dict[str, Any] = {
+            "roots": [root * scale for root in self.roots],
+            "hidden_std": self.hidden_std * scale,
+        }
+        return type(self)(**self.state() | changes)
+
     def state(self) -> dict[str, Any]:
         names = ("mean", "noise_std", "roots", "unit", "hidden_std", "unshrunk")
         levels = self.hidden_levels and self.hidden_levels.state()

@@ -12,7 +12,7 @@ from bayestensor.completion.selection.trials import Trial, quick_ranks, without_
 from bayestensor.dense.data.observations import Observations
 from bayestensor.dense.selection.ranks import Settings
 from bayestensor.dense.selection.search import Ranks, choose
-from bayestensor.dense.train.shapes import feasible_ranks, uniform_ranks
+from bayestensor.dense.train.shapes import feasible_ranks
 from bayestensor.foundations.cores import left_orthogonalize, mirror
 from bayestensor.foundations.orders import Order
 from bayestensor.foundations.train import Train
@@ -57,21 +57,27 @@ class Proposer:
             if order is None and not isinstance(ranks, tuple) and found[0] > found[-1]:
                 train = Train(mirror(train.cores), found[::-1])
             proposals[train.order] = self._kept_quick(self.data.unscaled(train), fit.capped)
-        hopeful = [proposals[order] for order in proposals if self.defeats.get(order, 0) < _MOST_DEFEATS]
+        hopeful = [proposals[order] for order in proposals if self.is_hopeful(order)]
         return hopeful or list(proposals.values())[:1]
 
-    def record(self, proposals: list[Proposal], winner: Order) -> None:
-        if len(proposals) > 1:
-            for order in (proposal.train.order for proposal in proposals):
-                self.defeats[order] = 0 if order == winner else self.defeats.get(order, 0) + 1
+    def is_hopeful(self, order: Order) -> bool:
+        return self.defeats.get(order, 0) < _MOST_DEFEATS
 
-    def wider(self, best: Trial, order: Order, rank: int) -> Iterator[Train]:
-        """Trains a few ranks above `rank` that the data can determine, unshrunk, the widest first."""
+    def record(self, proposals: list[Proposal], winner: Proposal) -> None:
+        """An order that the cap kept smaller than the winner has not had its chance."""
+        for train, wants_more, _ in proposals if len(proposals) > 1 else ():
+            if train is winner.train:
+                self.defeats[train.order] = 0
+            elif not (wants_more and 2 * train.n_parameters < winner.train.n_parameters):
+                self.defeats[train.order] = self.defeats.get(train.order, 0) + 1
+
+    def wider(self, best: Trial, order: Order, narrow: tuple[int, ...]) -> Iterator[Train]:
+        """Trains a few ranks above `narrow` that the data can determine, unshrunk, the widest first."""
         sizes, runs = self.data.sizes(order), self.data.entries(order).runs
         for ranks in dict.fromkeys(
-            quick_ranks(sizes, uniform_ranks(sizes, rank + more)) for more in (3, 2, 1)
+            quick_ranks(sizes, feasible_ranks(sizes, [rank + more for rank in narrow])) for more in (3, 2, 1)
         ):
-            if all(run.absent * run.load(sizes, ranks) < _MOST_FREEDOM for run in runs):
+            if ranks != narrow and all(run.absent * run.load(sizes, ranks) < _MOST_FREEDOM for run in runs):
                 nearly_clean = Observations(self.data.stand_in(best.train).data, 0.01 * best.noise_std)
                 _, fit = choose(nearly_clean, ranks, order, replace(self.settings, max_iter=1)).candidates[0]
                 yield self.data.unscaled(Train(fit.cores, order) * nearly_clean.unit)

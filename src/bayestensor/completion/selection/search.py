@@ -12,10 +12,19 @@ import numpy as np
 from bayestensor.completion.data import GappyArray
 from bayestensor.completion.inference import sweeps
 from bayestensor.completion.inference.crowding import crowding
-from bayestensor.completion.predictive.error_bars import hidden_variance
+from bayestensor.completion.predictive.error_bars import hidden_variance, widening_for
+from bayestensor.completion.predictive.posterior import SlicePosterior
 from bayestensor.completion.selection.proposals import Proposal, Proposer, shaken
 from bayestensor.completion.selection.pruning import without_weakest
-from bayestensor.completion.selection.trials import Trial, is_jammed, require_room, run_trial, without_dead
+from bayestensor.completion.selection.trials import (
+    TRIAL_TOL,
+    Trial,
+    is_overgrown,
+    may_be_freed,
+    require_room,
+    run_trial,
+    without_dead,
+)
 from bayestensor.dense.selection.ranks import Settings
 from bayestensor.dense.selection.search import Ranks
 from bayestensor.dense.train.reorder import reordered
@@ -55,6 +64,8 @@ class GapSearch:
     converged: bool
     hidden_variance: float
     """What each cell's error may hold beside the posterior variance, over the noise variance."""
+    widening: float
+    """The factor on the signal's variance that held-out cells call for."""
 
     def __init__(self, data: GappyArray, ranks: Ranks, order: Order | None, settings: Settings) -> None:
         self.data, self.ranks, self.order, self.settings = data, ranks, order, settings
@@ -75,25 +86,26 @@ class GapSearch:
             require_room(
                 sizes, uniform_ranks(sizes, self.ranks) if isinstance(self.ranks, int) else self.ranks
             )
-        self._choose(start)
+        self.choose(start)
 
-        checked = self.best
-        train, fit, _ = checked
+        train, fit, _ = self.best
+        self.widening = self._widening(start)
         leads = {model: (elbo - fit.elbo) / data.count for model, elbo in self.others.items()}
         leads.pop((train.order, train.ranks), None)
         if data.put_back():
             fit = sweeps.started(data.entries(train.order), train.cores, data.noise, data.may_centre)
-        self.converged = sweeps.converge(fit, settings.tol, settings.max_iter, settings.report)
+        self.converged = sweeps.converge(
+            fit, max(settings.tol, TRIAL_TOL), settings.max_iter, settings.report
+        )
         self.best = Trial.of(fit, train.order, data)
-        if is_jammed(fit):
+        if may_be_freed(fit):
             self.best = self._settled(self.best)
         # A rival that leads in the ELBO was ruled out by the held-out cells, or is the same model respelled.
         self.others = {model: fit.elbo + lead * data.count for model, lead in leads.items() if lead < 0}
         self.hidden_variance = hidden_variance(fit, self._limits())
-        if self.hidden_variance and self.is_thin():
-            self.hidden_variance += self._unexpected_error(checked, start) * fit.noise.precision
 
-    def _choose(self, start: Train | None) -> None:
+    def choose(self, start: Train | None) -> None:
+        """The search alone, on the cells that the data now shows."""
         if self.ranks is None and not self.data.noise.is_known:
             self._search_coarse_then_fine(start)
         else:
@@ -105,21 +117,27 @@ class GapSearch:
             return self.ranks
         return uniform_ranks(self.data.sizes(self.best.train.order), self.highest)
 
-    def _unexpected_error(self, checked: Trial, start: Train | None) -> float:
-        """The mean squared error on held-out cells, of a fit without them, beyond what the last fit expects.
-
-        Faint components of thin data may be fitted noise. If the search held nothing out, it is run again.
-        """
-        if not len(checked.held_out_errors):
-            if not self.data.hold_out(_FEWEST_TO_CHECK):
-                return 0.0
-            again = GapSearch(self.data, self.ranks, self.order, self.settings)
-            again._choose(start)
-            checked = again.best
-            self.data.put_back()
-        fit, errors = self.best.fit, checked.held_out_errors
-        freedom = crowding(fit) @ [factor.freedom.sum() for factor in fit.factors]
-        return max(float(errors.mean() - (1 + freedom / fit.entries.count) / fit.noise.precision), 0.0)
+    def _widening(self, start: Train | None) -> float:
+        """What held-out cells ask of the error bars. If the search held none out, it is run again."""
+        data, (train, fit, errors) = self.data, self.best
+        hidden = hidden_variance(fit, self._limits())
+        if not (max(data.patch_sides) > 1 or is_overgrown(fit) or (hidden and self.is_thin())):
+            return 1.0
+        if self.is_at_floor():
+            return 1.0
+        if not len(errors):
+            if not data.hold_out(_FEWEST_TO_CHECK):
+                return 1.0
+            again = GapSearch(data, self.ranks, self.order, self.settings)
+            again.choose(start)
+            widening = again._widening(start)
+            data.put_back()
+            return widening
+        posterior = SlicePosterior.of(fit, train.order, 1.0).with_hidden(hidden)
+        variances = np.square(posterior.cell_std(np.transpose(data.held_out_cells))) * data.held_out_weights
+        return widening_for(
+            data.held_out_errors(train) * fit.noise.precision, variances * fit.noise.precision
+        )
 
     def _search_coarse_then_fine(self, start: Train | None) -> None:
         """Settle the ranks with a floor under the noise first.
@@ -141,15 +159,19 @@ class GapSearch:
     def _search(self, start: Train | None) -> None:
         self._grow(start)
         for _ in range(_MOST_LEAPS):
-            if self.is_at_floor() or not self.is_thin() or not self._leap():
+            if self.is_at_floor() or not self.is_thin() or is_overgrown(self.best.fit) or not self._leap():
                 break
         if self.ranks is None:
-            if is_jammed(self.best.fit):
+            if may_be_freed(self.best.fit):
                 self._shake()
             self._prune()
-            if is_jammed(self.best.fit):
+            if may_be_freed(self.best.fit):
                 self._retry_as_noisier()
-        elif not self.is_at_floor() and crowding(self.best.fit).max() > _CROWDED:
+        elif (
+            not self.is_at_floor()
+            and crowding(self.best.fit).max() > _CROWDED
+            and not is_overgrown(self.best.fit)
+        ):
             self._regrow_from_automatic()
 
     def _regrow_from_automatic(self) -> None:
@@ -221,12 +243,16 @@ class GapSearch:
             proposal, trial = self._winner(proposals, are_candidates=is_free)
             if is_settled and not self._beats(trial, self.best):
                 break
+            # Jammed cores lower their residuals for ever, and only held-out cells show what that is worth.
+            left = 0.0
+            if is_settled and is_automatic and is_overgrown(trial.fit) and len(trial.held_out_errors):
+                left = trial.held_out_errors.sum() / self.best.held_out_errors.sum()
             self.best, model, is_settled = trial, trial.train, is_free
             self.capped = is_automatic and (proposal.is_cut or (proposal.wants_more and cap == highest))
             is_full = not is_automatic or max(self._best_alive().ranks) == cap
             can_grow = is_full and cap < highest and not (proposal.is_cut or self.is_at_floor())
             variance, before = trial.noise_std**2, variance
-            if is_settled and not can_grow and variance > _CLEANER * before:
+            if left > _CLEANER or (is_settled and not can_grow and variance > _CLEANER * before):
                 break
             cap += min(cap, max(4, cap // 2))
 
@@ -236,16 +262,22 @@ class GapSearch:
         With few cells, the components that a model lacks count as noise, and hide each other.
         """
         before = self.best
-        rank = max(self._best_alive().ranks) if self.ranks is None else self.highest
-        for order in sorted({before.train.order, self.order or tuple(range(before.train.ndim))}):
-            for start in self._proposer.wider(before, order, rank):
+        alive = self._best_alive()
+        given = self.order or tuple(range(alive.ndim))
+        for order in sorted({alive.order, given if self._proposer.is_hopeful(given) else alive.order}):
+            ranks = alive.ranks if order == alive.order else (max(alive.ranks),) * len(alive.ranks)
+            for start in self._proposer.wider(
+                before, order, ranks if self.ranks is None else (self.highest,) * len(ranks)
+            ):
                 wide = run_trial(self.data, start, self.settings, first_precision=10 / before.noise_std**2)
                 if wide.noise_std**2 >= _CLEANER * before.noise_std**2:
                     break
                 self._grow(wide.train)
                 if self._beats(self.best, before):
                     return True
-                self.best = before
+                grown, self.best = self.best, before
+                if is_overgrown(grown.fit):
+                    return False
         return False
 
     def _winner(self, proposals: list[Proposal], are_candidates: bool) -> tuple[Proposal, Trial]:
@@ -253,7 +285,7 @@ class GapSearch:
         for proposal in proposals[1:]:
             if self._beats(trial := self._trial(proposal.train, are_candidates), best):
                 winner, best = proposal, trial
-        self._proposer.record(proposals, best.train.order)
+        self._proposer.record(proposals, winner)
         return winner, best
 
     def _is_nothing_new(self, proposal: Train) -> bool:
@@ -290,7 +322,7 @@ class GapSearch:
         rounding = _COARSE_VARIANCE * fit.entries.energy * fit.noise.precision
         is_faint = loss < _DOUBTFUL * (train.n_parameters - smaller.n_parameters) + rounding
         # The loss is with the other cores held fixed. Crowded cores may make up for all of it.
-        return smaller if is_faint or crowding(fit).max() > _CROWDED else None
+        return smaller if is_faint or (crowding(fit).max() > _CROWDED and not is_overgrown(fit)) else None
 
     def _trial(self, start: Train, is_candidate: bool = True) -> Trial:
         trial = run_trial(self.data, start, self.settings, rough=not is_candidate)

@@ -8,6 +8,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from bayestensor.completion.data import GappyArray
 from bayestensor.completion.inference import sweeps
 from bayestensor.completion.inference.crowding import crowding
@@ -20,7 +22,7 @@ from bayestensor.foundations.orders import Order
 from bayestensor.foundations.train import Train
 from bayestensor.foundations.typing import Array
 
-_TRIAL_TOL, _TRIAL_SWEEPS = 0.02, 20
+TRIAL_TOL, _TRIAL_SWEEPS = 0.02, 20
 # A rough fit stops when a sweep gains less than this for each cell.
 _ROUGH_GAIN = 3e-4
 # Multiplications in the solves of one sweep, beyond which automatic ranks do not go by default.
@@ -38,11 +40,12 @@ class Trial(NamedTuple):
     train: Train
     fit: GridFit
     held_out_errors: Array
+    """Summed over each patch, since the errors within one are alike."""
 
     @classmethod
     def of(cls, fit: GridFit, order: Order, data: GappyArray) -> "Trial":
         train = Train(mean_cores(fit), order)
-        return cls(train, fit, data.held_out_errors(train))
+        return cls(train, fit, np.bincount(data.held_out_patches, data.held_out_errors(train)))
 
     @property
     def noise_std(self) -> float:
@@ -71,15 +74,25 @@ def run_trial(
     fit = sweeps.started(data.entries(start.order), start.cores, data.noise, data.may_centre)
     if first_precision is not None:
         sweeps.sweep_at_precision(fit, first_precision)
-    tol = max(settings.tol, _TRIAL_TOL, rough * _ROUGH_GAIN * data.count / start.n_parameters)
+    tol = max(settings.tol, TRIAL_TOL, rough * _ROUGH_GAIN * data.count / start.n_parameters)
     has_stalled = sweeps.converge(fit, tol, min(settings.max_iter, _TRIAL_SWEEPS), settings.report)
-    if not (has_stalled or rough) and is_jammed(fit):
+    if not (has_stalled or rough) and may_be_freed(fit):
         # Cut short, it would lose to any train that is wide enough to pass through the observed cells.
         sweeps.converge(fit, tol, settings.max_iter, settings.report)
     return Trial.of(fit, start.order, data)
 
 
-def is_jammed(fit: GridFit) -> bool:
+def may_be_freed(fit: GridFit) -> bool:
+    """Jammed, and narrow enough for the hundreds of further sweeps that it takes to get out of a trap."""
+    return _is_jammed(fit) and not sweeps.is_slow(fit)
+
+
+def is_overgrown(fit: GridFit) -> bool:
+    """Jammed, and too wide for those."""
+    return sweeps.is_slow(fit) and _is_jammed(fit)
+
+
+def _is_jammed(fit: GridFit) -> bool:
     return bool(crowding(fit).max() > _JAMMED)
 
 

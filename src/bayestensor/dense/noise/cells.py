@@ -1,5 +1,6 @@
 """What a fit remembers of the cells that it was given."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -61,9 +62,39 @@ def unobserved_fibres(observed: Array) -> Array | None:
     if observed.ndim < 3 or not any(empty.any() for empty in fibres):
         return None
     inner = observed[np.ix_(*(observed.any(tuple(at for at in axes if at != axis)) for axis in axes))]
-    chance = [(1 - inner.mean()) ** size * inner.size / size for size in inner.shape]
+    # Gaps that come in patches, as clouds do, run on along a fibre: a Markov chain.
+    share, lengths = inner.mean(), correlation_lengths(inner)
+    chance = [
+        (1 - share) * (1 - 2 * share / (1 + length)) ** (size - 1) * inner.size / size
+        for size, length in zip(inner.shape, lengths, strict=True)
+    ]
     excess = [
         (np.count_nonzero(~inner.any(axis)) - chance[axis] - 3 * chance[axis] ** 0.5) * size * (size > 1)
         for axis, size in enumerate(inner.shape)
     ]
     return fibres[int(np.argmax(excess))] if max(excess) > 0 else None
+
+
+def correlation_lengths(observed: Array) -> list[float]:
+    """Of the gaps along each axis, in cells, apart from the fibres without an observed cell."""
+    counted = np.ones(observed.shape, dtype=bool)
+    for axis in np.flatnonzero(np.array(observed.shape) > 1):
+        counted &= observed.any(int(axis), keepdims=True)
+    pairs = zip(neighbour_correlations(observed, counted), observed.shape, strict=True)
+    return [
+        (1 + correlation) / max(1 - correlation, 2 / size) if correlation else 1.0
+        for correlation, size in pairs
+    ]
+
+
+def neighbour_correlations(mask: Array, counted: Array) -> list[float]:
+    """Of a mask with itself one step along each axis, among the `counted` cells; zero within chance."""
+    share, correlations = int(np.count_nonzero(mask & counted)) / max(int(np.count_nonzero(counted)), 1), []
+    for axis in range(mask.ndim):
+        states, known = np.moveaxis(mask, axis, 0), np.moveaxis(counted, axis, 0)
+        pairs = known[1:] & known[:-1]
+        n_pairs, n_changes = np.count_nonzero(pairs), np.count_nonzero((states[1:] != states[:-1]) & pairs)
+        by_chance = 2 * share * (1 - share) * n_pairs
+        correlation = 1 - n_changes / by_chance if by_chance else 0.0
+        correlations.append(correlation if correlation * math.sqrt(by_chance) > 3 else 0.0)
+    return correlations

@@ -24,6 +24,7 @@ _KINDS = {
     "SampledPosterior": "gibbs",
     "SlicePosterior": "gaps",
     "KrigedPosterior": "kriged",
+    "RegionPosterior": "regions",
     "MappedPosterior": "mapped",
     "MaskedPosterior": "masked",
 }
@@ -49,11 +50,12 @@ def restored_posterior(kind: str, posterior: dict[str, Any]) -> Posterior:
     if "inner" in posterior:
         posterior = posterior | {"inner": restored_posterior(**posterior["inner"])}
     types: list[type] = [VariationalPosterior, SampledPosterior, MappedPosterior, MaskedPosterior]
-    if kind in ("gaps", "kriged"):
+    if kind in ("gaps", "kriged", "regions"):
         from bayestensor.completion.predictive.empty_fibres import KrigedPosterior
         from bayestensor.completion.predictive.posterior import SlicePosterior
+        from bayestensor.completion.predictive.regions import RegionPosterior
 
-        types += [SlicePosterior, KrigedPosterior]
+        types += [SlicePosterior, KrigedPosterior, RegionPosterior]
     return {_KINDS[each.__name__]: each for each in types}[kind](**posterior)
 
 
