@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 import bayestensor as bt
 
@@ -25,6 +26,8 @@ def eems(run):
 def test_a_folder_becomes_a_report_and_tables_of_components(eems, run, refusal):
     page, model = Path("eems.html").read_text(encoding="utf-8"), bt.load("eems.bt")
     assert "sum of 2 components" in page and "leverage and misfit" in page and "<script>" not in page
+    assert "<title>eems</title>" in page
+    assert bt.plot.influence(model, ax=Figure().subplots()).get_ylim()[1] > 1.1 * max(model.notes["misfit"])
     run("report eems.bt -o alone.html")
     assert "leverage and misfit" in Path("alone.html").read_text(encoding="utf-8")
 

@@ -159,3 +159,29 @@ def test_plots_name_the_model_that_they_need(array, table):
         bt.plot.reconstruction(table[0])
     with pytest.raises(ValueError, match="not fitted"):
         bt.plot.elbo(bt.BayesianTensorTrain())
+
+
+def test_a_curve_is_the_prediction_and_goes_beyond_the_data(table):
+    model, X, _ = table
+    at = {HOSTILE: "北京", "date": X.date[0]}
+    depths, drawn = bt.plot.curve(model, "depth", at, ahead=0.5, ax=new_axes()).lines[0].get_data()
+    assert depths[-1] == pytest.approx(X.depth.max() + 0.5 * np.ptp(X.depth))
+    np.testing.assert_allclose(drawn, model.predict(pd.DataFrame({**at, "depth": depths})))
+    with pytest.raises(ValueError, match="holds labels"):
+        bt.plot.curve(model, 0)
+
+
+def test_the_page_of_a_series_shows_its_forecast(tmp_path):
+    X = pd.DataFrame({"date": pd.date_range("2020", periods=40, freq="MS", tz="Europe/Paris")})
+    y = np.random.default_rng(0).normal(np.arange(40.0), 0.5)
+    model = bt.FunctionalTucker(1, kernels=bt.kernels.Matern() + bt.kernels.Trend()).fit(X, y)
+    write_report(tmp_path / "page.html", "", Study(model, X, y))
+    text = (tmp_path / "page.html").read_text()
+    assert "The data ends at the dashed line" in text
+    assert "carry on the trend or cycle along date" in text
+    assert "settle to an average" not in text
+
+
+def test_even_noise_gets_no_map(tmp_path, array):
+    write_report(tmp_path / "page.html", "", Study(bt.BayesianCP(1, noise="uniform").fit(array[1])))
+    assert "Where the noise is high" not in (tmp_path / "page.html").read_text()

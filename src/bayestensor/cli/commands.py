@@ -121,6 +121,13 @@ def decompose(**flags: Any) -> None:
     help="The columns that it depends on. Join the parts of a date with +, as in Date+Time or "
     "time=year+month+day+hour. [default: all the others]",
 )
+@click.option(
+    "--ignore",
+    multiple=True,
+    metavar="COLUMNS",
+    callback=parsed_by(options.names),
+    help="In place of --modes: the columns to leave out, such as identifiers and comments.",
+)
 @options.results
 @click.option(
     "--holdout-by",

@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayestensor.cli.outputs import check_output, spare_source
 from bayestensor.cli.printing import Outcome
-from bayestensor.cli.queries import grid_axes, reading_of
+from bayestensor.cli.queries import grid_axes, needed_reading
 from bayestensor.cli.questions import Part, Questions
 from bayestensor.estimators.description import is_array_model, modes_of
 from bayestensor.estimators.loading import load
@@ -67,10 +67,12 @@ def run(
     if grid:
         axes = grid_axes(model, grid, options)
         points = pd.MultiIndex.from_product(axes.values(), names=axes).to_frame(index=False)
-        shown = pd.DataFrame({mode.name: mode.as_query(points[mode.name]) for mode in modes_of(model)})
+        modes = [mode for mode in modes_of(model) if mode.name in axes]
+        shown = pd.DataFrame({mode.name: mode.as_query(points[mode.name]) for mode in modes})
         parts: Iterable[Part] = [Part(shown, points, [])]
     else:
-        tables = _tables(files, reading_of(model), options)
+        dated = [spec.rpartition(":")[0] for spec in aggregate]
+        tables = _tables(files, needed_reading(model, [*aggregate, *dated]), options)
         parts = (Part(input_columns(table, output), table.frame, table.notes) for table in tables)
     frames = [predictor.aggregated(parts, aggregate, weights)] if aggregate else map(predictor.beside, parts)
 

@@ -1,7 +1,7 @@
 """From the user's files or grid to what a saved model's `predict` takes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ import pyarrow as pa
 from bayestensor.cli.options import names
 from bayestensor.estimators.description import (
     Mode,
+    active_modes,
     by_target,
     evenly_spaced,
     is_array_model,
@@ -47,6 +48,15 @@ def reading_of(model: Any) -> Reading:
     )
 
 
+def needed_reading(model: Any, also: Collection[str] = ()) -> Reading:
+    """Of the columns that a prediction depends on, and of any idle ones named in `also`."""
+    reading, named = reading_of(model), set(map(folded, also))
+    active = {mode.name for mode in active_modes(model)}
+    return replace(
+        reading, modes=[own for own in reading.modes if own.name in active or folded(own.name) in named]
+    )
+
+
 def exact_values(rows: pd.DataFrame, reading: Reading) -> pd.DataFrame:
     """A column for each target, with NaN where its reading is censored."""
     known = {
@@ -59,8 +69,12 @@ def exact_values(rows: pd.DataFrame, reading: Reading) -> pd.DataFrame:
 
 def as_queries(model: Any, rows: pd.DataFrame) -> tuple[Any, list[str]]:
     """Rows as the model takes them, and notes on categories that it has not seen."""
-    columns, notes = {}, []
+    columns, notes, active = {}, [], {mode.key for mode in active_modes(model)}
     for mode, column in zip(modes_of(model), reading_of(model).modes, strict=True):
+        if mode.key not in active:
+            # Any known value gives the same answer.
+            columns[mode.key] = mode.as_query(pd.Series(mode.values[0], rows.index))
+            continue
         values = rows[column.name]
         if column.kind == "label":
             values = match_known(values.astype("category"), mode.values.tolist(), column.verbatim)
@@ -77,8 +91,8 @@ def as_queries(model: Any, rows: pd.DataFrame) -> tuple[Any, list[str]]:
 
 
 def grid_axes(model: Any, specs: Sequence[str], options: TableOptions) -> dict[str, Array]:
-    """The points along each mode."""
-    reading, modes = reading_of(model), modes_of(model)
+    """The points along each mode, and along any idle column that is named."""
+    reading, modes = reading_of(model), active_modes(model)
     count = next((int(spec) for spec in specs if spec.isdigit()), _GRID_POINTS)
     _check_size(count)
     axes = {mode.name: mode.grid(count) for mode in modes}

@@ -10,7 +10,7 @@ from scipy.special import ndtri
 
 from bayestensor.cli.printing import Outcome
 from bayestensor.cli.queries import as_queries, matching, reading_of
-from bayestensor.estimators.description import by_target, is_array_model, quantity_of
+from bayestensor.estimators.description import active_modes, by_target, is_array_model, quantity_of
 from bayestensor.foundations.typing import Array
 
 _STATISTICS = ("mean", "std", "lower", "upper")
@@ -107,7 +107,8 @@ class Questions:
 
     def _queries(self, part: Part) -> tuple[Array, Any]:
         """Which rows can be answered, and those as the model takes them."""
-        known, of_array = part.rows.notna().to_numpy(), is_array_model(self._model)
+        known = part.rows[[mode.name for mode in active_modes(self._model)]].notna().to_numpy()
+        of_array = is_array_model(self._model)
         answerable, queries = known.all(axis=1) if of_array else known.any(axis=1), None
         self._notes += part.notes
         self._counts["n_rows"] += len(known)

@@ -7,7 +7,7 @@ from typing import Any
 
 from bayestensor.cli.outputs import PAGES, check_output, source_name
 from bayestensor.cli.printing import Outcome
-from bayestensor.cli.queries import as_queries, exact_values, reading_of
+from bayestensor.cli.queries import as_queries, exact_values, needed_reading
 from bayestensor.estimators.description import is_array_model, quantity_of
 from bayestensor.estimators.loading import load
 from bayestensor.files.arrays.read import read_arrays
@@ -30,7 +30,7 @@ def run(
     if files and is_array_model(model):
         data = (array_like(model, files, variable, options, included_only),)
     elif files:
-        reading = reading_of(model)
+        reading = needed_reading(model)
         rows = read_like(files, reading, options, with_target=True).frame
         values = exact_values(rows, reading)
         rows = rows[values.notna().any(axis=1)]
@@ -54,4 +54,7 @@ def write_page(path: Path, model: Any, data: tuple[Any, ...], source: str) -> No
     # Matplotlib is slow to import, and most fits write no report.
     from bayestensor.report import Study, write_report
 
-    write_report(path, f"{quantity_of(model)[0]} in {source}", Study(model, *data))
+    # An array without a name of its own is called X.
+    name = quantity_of(model)[0]
+    title = source if is_array_model(model) and name == "X" else f"{name} in {source}"
+    write_report(path, title, Study(model, *data))

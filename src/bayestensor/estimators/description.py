@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bayestensor.dense.noise.model import NO_NOISE, long_axes
-from bayestensor.foundations.kernels import Categorical, Cycle, Matern, Sum
+from bayestensor.foundations.kernels import Categorical, Cycle, Matern, Periodic, Sum, Trend
 from bayestensor.foundations.typing import Array
 
 
@@ -74,6 +74,21 @@ def modes_of(model: Any) -> list[Mode]:
             is_zoned=model.zoned_[key],
         )
         for key in model.domains_
+    ]
+
+
+def active_modes(model: Any) -> list[Mode]:
+    """Without the columns that were left out as idle."""
+    return [mode for mode in modes_of(model) if mode.key not in getattr(model, "idle_columns_", ())]
+
+
+def carried_on(model: Any) -> list[Mode]:
+    """The columns of a table along which a trend or a cycle continues beyond the data."""
+    kernels = [(mode, _kernel_of(model, mode.key)) for mode in active_modes(model)]
+    return [
+        mode
+        for mode, kernel in kernels
+        if any(isinstance(term, Trend | Cycle | Periodic) for term in getattr(kernel, "terms", [kernel]))
     ]
 
 

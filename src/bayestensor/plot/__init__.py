@@ -9,6 +9,7 @@
 | Does a sample distort the components? | `influence` |
 | Where was the noise high? | `noise_levels`, `noise_map` |
 | How does the target vary along a column, or over a place? | `factors` |
+| What is predicted along one column, or beyond its end? | `curve` |
 | What is predicted over two columns, and how surely? | `surface` |
 | Do predictions match measurements? | `predictions` |
 | Can the error bars be trusted? | `calibration` |
@@ -17,12 +18,13 @@
 from bayestensor.plot.arrays import reconstruction
 from bayestensor.plot.checks import calibration, candidates, elbo, predictions
 from bayestensor.plot.components import influence, loadings, noise_map, scores
-from bayestensor.plot.functions import factors, surface
+from bayestensor.plot.functions import curve, factors, surface
 from bayestensor.plot.noise import noise_levels
 
 __all__ = [
     "calibration",
     "candidates",
+    "curve",
     "elbo",
     "factors",
     "influence",

@@ -67,6 +67,7 @@ def influence(model: Any, X: Any = None, ax: Axes | None = None) -> Axes:
     for sample in np.argsort(-prominence)[: min(_MOST_NAMED, np.count_nonzero(prominence > 2))]:
         name, point = words(figure(mode.values[sample]), 14), (leverages[sample], misfits[sample])
         ax.annotate(name, point, (3, 3), textcoords="offset points", fontsize="small")
+    ax.update_datalim([(0, 0)])
     ax.margins(0.12)
     ax.set(xlabel="leverage", ylabel="misfit", xlim=(0, None), ylim=(0, None))
     return ax

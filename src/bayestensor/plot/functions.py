@@ -8,19 +8,30 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy.special import ndtri
 
-from bayestensor.estimators.description import Mode, figure, find_mode, modes_of, quantity_label
+from bayestensor.estimators.description import (
+    Mode,
+    active_modes,
+    evenly_spaced,
+    figure,
+    find_mode,
+    modes_of,
+    quantity_label,
+)
 from bayestensor.foundations.typing import Array
 from bayestensor.plot import maps
 from bayestensor.plot.drawing import (
     draw_map,
+    one_panel,
     panels,
     place,
     require_model,
     require_one_target,
     title,
+    words,
 )
 
 _LINE_POINTS = 400
+_CURVE_POINTS = 2000
 _MAP_POINTS = 100
 _MOST_CATEGORIES = 100
 
@@ -129,6 +140,50 @@ def _draw_curves(ax: Axes, model: Any, mode: Mode, n_components: int, level: flo
     return ax
 
 
+def curve(
+    model: Any,
+    column: Any,
+    at: Mapping[Any, Any] | None = None,
+    ahead: float = 0.0,
+    level: float = 0.9,
+    ax: Axes | None = None,
+) -> Axes:
+    """The prediction along one continuous column, in the interval of a new measurement.
+
+    Parameters
+    ----------
+    model : a functional model
+    column : name or position
+    at : dict, optional
+        The value at which each other column is held. The default is the middle one of its training values.
+    ahead : float
+        How far to go beyond the end of the data, as a share of its range.
+    level : float
+        The probability that the interval holds.
+    ax : Matplotlib axes, optional
+    """
+    require_model(model, of_array=False)
+    require_one_target(model)
+    modes = modes_of(model)
+    mode = find_mode(modes, column)
+    if not mode.is_continuous:
+        raise ValueError(f"a curve needs a continuous column, and {mode.name} holds labels")
+    if ahead < 0:
+        raise ValueError(f"ahead must be zero or more, not {ahead}")
+    low, high = mode.values
+    points = evenly_spaced(low, high + (high - low) * ahead, _CURVE_POINTS)
+    queries, where = _queries(model, modes, {mode.key: points}, at)
+    ax = one_panel(ax)
+    x = place(ax.xaxis, mode, points)
+    ax.plot(x, model.predict(queries), color="C0", linewidth=1)
+    ax.fill_between(x, *model.predict_interval(queries, level=level), color="C0", alpha=0.25, linewidth=0)
+    if ahead:
+        ax.axvline(x[points <= high][-1], color="0.6", linewidth=0.8, linestyle="--")
+    ax.set_ylabel(words(quantity_label(model)))
+    title(ax, f"Prediction and {100 * level:g}% interval{where}")
+    return ax
+
+
 def surface(
     model: Any, x: Any, y: Any, at: Mapping[Any, Any] | None = None, axes: Sequence[Axes] | None = None
 ) -> Array:
@@ -172,13 +227,21 @@ def _grid(
     model: Any, modes: list[Mode], across: Mode, up: Mode, at: Mapping[Any, Any] | None
 ) -> tuple[Array, Array, pd.DataFrame, str]:
     """The points along both axes, the queries of `modes` at them all, and words for those held fixed."""
-    given = {find_mode(modes_of(model), column).key: value for column, value in (at or {}).items()}
-    held = {mode.key: _held_at(model, mode, given) for mode in modes if mode.key not in (across.key, up.key)}
     xs, ys = _points(across, _MAP_POINTS), _points(up, _MAP_POINTS)
-    columns = held | {across.key: np.tile(xs, len(ys)), up.key: np.repeat(ys, len(xs))}
-    queries = pd.DataFrame({mode.key: mode.as_query(columns[mode.key]) for mode in modes})
-    fixed = ", ".join(f"{mode.name} = {figure(held[mode.key])}" for mode in modes if mode.key in held)
-    return xs, ys, queries, f" at {fixed}" if fixed else ""
+    varied = {across.key: np.tile(xs, len(ys)), up.key: np.repeat(ys, len(xs))}
+    return xs, ys, *_queries(model, modes, varied, at)
+
+
+def _queries(
+    model: Any, modes: list[Mode], varied: dict[Any, Array], at: Mapping[Any, Any] | None
+) -> tuple[pd.DataFrame, str]:
+    """Rows of `modes` in which only some vary, and words for the others that matter."""
+    given = {find_mode(modes_of(model), column).key: value for column, value in (at or {}).items()}
+    held = {mode.key: _held_at(model, mode, given) for mode in modes if mode.key not in varied}
+    queries = pd.DataFrame({mode.key: mode.as_query((held | varied)[mode.key]) for mode in modes})
+    named = (mode for mode in active_modes(model) if mode.key in held)
+    fixed = ", ".join(f"{mode.name} = {figure(held[mode.key])}" for mode in named)
+    return queries, f" at {fixed}" if fixed else ""
 
 
 def _points(mode: Mode, count: int) -> Array:

@@ -4,7 +4,7 @@ import base64
 import io
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,14 +14,22 @@ from matplotlib.figure import Figure
 
 from bayestensor import plot
 from bayestensor.estimators.assessment import Assessment, as_fitted
-from bayestensor.estimators.description import has_components, is_array_model, modes_of, noise_levels
+from bayestensor.estimators.description import (
+    Mode,
+    active_modes,
+    carried_on,
+    has_components,
+    is_array_model,
+    noise_levels,
+)
 from bayestensor.plot.arrays import slice_name, slice_of
 from bayestensor.plot.checks import draw_coverage
-from bayestensor.plot.drawing import add_panels
+from bayestensor.plot.drawing import PANEL_INCHES, add_panels
 from bayestensor.plot.maps import map_modes
 from bayestensor.plot.noise import MOST_PANELS, draw_coverage_by_size
 
 _MOST_MAPS = 4
+_AHEAD = 0.2
 # The browser draws the text, so every script for which it has a font is legible.
 _STYLE = {
     "svg.fonttype": "none",
@@ -39,7 +47,7 @@ class Picture:
 
 
 def of_findings(model: Any, X: Any) -> list[Picture]:
-    modes = [mode for mode in modes_of(model) if mode.key not in getattr(model, "idle_columns_", ())]
+    modes = active_modes(model)
     if is_array_model(model):
         place = slice_name(modes, slice_of(model))
         caption = f"The slice {place}." if place else "The whole array."
@@ -48,6 +56,8 @@ def of_findings(model: Any, X: Any) -> list[Picture]:
             caption += " Grey cells are missing." if model.n_observations_ < X.size else ""
         cut = _picture(caption, 2 if X is None else 4, lambda axes: plot.reconstruction(model, X, axes=axes))
         return [*_of_components(model), cut] if has_components(model) else [cut]
+    if len(modes) == 1 and modes[0].is_continuous and model.likelihood_ != "angle":
+        return [_of_series(model, modes[0])]
     pictures = [_of_place(model)] if model.place_ else []
     if curves := [mode for mode in modes if mode.key not in (model.place_ or ())]:
         which = "other column" if model.place_ else "column"
@@ -61,6 +71,18 @@ def of_findings(model: Any, X: Any) -> list[Picture]:
         )
         pictures.append(_picture(caption, 2, lambda axes: plot.surface(model, x.key, y.key, axes=axes)))
     return pictures
+
+
+def _of_series(model: Any, mode: Mode) -> Picture:
+    ahead = _AHEAD if carried_on(model) else 0
+    caption = f"The prediction along {mode.name}, and the 90% interval of a new measurement."
+    caption += " The data ends at the dashed line." * bool(ahead)
+
+    def draw(axes: Any) -> None:
+        axes[0].figure.set_figwidth(2 * PANEL_INCHES[0])
+        plot.curve(model, mode.key, ahead=ahead, ax=axes[0])
+
+    return replace(_picture(caption, 1, draw), is_wide=True)
 
 
 def _of_place(model: Any) -> Picture:
@@ -95,7 +117,7 @@ def of_fit(model: Any, X: Any, y: Any, assessment: Assessment | None) -> list[Pi
 
 def of_search(model: Any, X: Any) -> list[Picture]:
     if has_components(model):
-        return [_of_diagnostics(model, X)]
+        return _of_diagnostics(model, X)
     caption = "The ELBO weighs fit against size; higher is better. It rises with each sweep."
     drawings: list[Callable[..., Any]] = [partial(plot.elbo, model)]
     if len(getattr(model, "candidates_", ())) > 1:
@@ -114,7 +136,7 @@ def _of_components(model: Any) -> list[Picture]:
     ]
 
 
-def _of_diagnostics(model: Any, X: Any) -> Picture:
+def _of_diagnostics(model: Any, X: Any) -> list[Picture]:
     panels: dict[str, Callable[..., Any]] = {}
     if len(model.candidates_):
         text = (
@@ -127,10 +149,10 @@ def _of_diagnostics(model: Any, X: Any) -> Picture:
     if X is not None or "misfit" in model.notes:
         text = "A sample that is high in both leverage and misfit distorts the components."
         panels[text] = partial(plot.influence, model, X)
-    panels["Where the noise is high, as on ridges of scatter, the data counts for little."] = partial(
-        plot.noise_map, model
-    )
-    return _side_by_side(" ".join(panels), list(panels.values()))
+    if noise_levels(model):
+        text = "Where the noise is high, as on ridges of scatter, the data counts for little."
+        panels[text] = partial(plot.noise_map, model)
+    return [_side_by_side(" ".join(panels), list(panels.values()))] if panels else []
 
 
 def _side_by_side(caption: str, drawings: Sequence[Callable[..., Any]]) -> Picture:

@@ -6,6 +6,8 @@ from typing import Any
 
 from bayestensor.estimators.assessment import Assessment
 from bayestensor.estimators.description import (
+    active_modes,
+    carried_on,
     cell_lines,
     facts,
     figure,
@@ -14,7 +16,6 @@ from bayestensor.estimators.description import (
     is_array_model,
     listed,
     mode_name,
-    modes_of,
     quantity_of,
 )
 from bayestensor.report import components
@@ -44,10 +45,16 @@ def found(model: Any) -> list[str]:
         return [_size_of_array(about), f"{components.structure(model)} {noise}"]
     if is_array_model(model):
         return [_size_of_array(about), f"{_structure(about)} {chosen} these ranks. {noise}"]
+    used = [mode.name for mode in active_modes(model)]
     opening = (
-        f"The model describes {about['target']} as a function of {listed(about['modes'])}, from "
-        f"{about['n_observations']:,} rows. It is built from a few patterns along each column, drawn below."
+        f"The model describes {about['target']} as a function of {listed(used)}, from "
+        f"{about['n_observations']:,} rows."
     )
+    opening += " It is built from a few patterns along each column, drawn below." * (len(used) > 1)
+    if about["idle"]:
+        opening += (
+            f" Beside {'these' if len(used) > 1 else 'that'}, {listed(about['idle'])} showed no effect."
+        )
     if about["place"]:
         opening += (
             f" The columns {listed(about['place'])} count as one, a place, whose patterns are maps. "
@@ -142,16 +149,25 @@ def trust(model: Any, assessment: Assessment | None) -> list[str]:
     else:
         ranges = [
             f"{mode.name} from {figure(mode.values[0])} to {figure(mode.values[1])}"
-            for mode in modes_of(model)
+            for mode in active_modes(model)
             if mode.is_continuous
         ]
         covered = f"The data covers {listed(ranges)}. " if ranges else ""
-        sentences.append(
-            f"{covered}Away from the data, predictions settle to an average and error bars widen."
-        )
+        sentences.append(covered + _beyond_the_data(model))
     if not model.converged_:
         sentences.append("The fit stopped before it converged; raise --max-iter.")
     return sentences
+
+
+def _beyond_the_data(model: Any) -> str:
+    carried = [mode.name for mode in carried_on(model)]
+    if not carried:
+        return "Away from the data, predictions settle to an average and error bars widen."
+    others = " Along other columns they settle to an average." * (len(carried) < len(active_modes(model)))
+    return (
+        f"Beyond it, predictions carry on the trend or cycle along {listed(carried)}, and cannot foresee a "
+        f"change that the data does not hint at.{others}"
+    )
 
 
 def _untested(model: Any) -> str:
@@ -182,10 +198,10 @@ def _structure(about: dict[str, Any]) -> str:
     # Several targets, or an angle's cosine and sine, are one more mode.
     if len(about.get("order", ranks)) == len(names) + 1:
         names = [*names, "the target"]
-    names = [mode_name(about, name) for name in names]
+    names, idle = [mode_name(about, name) for name in names], about.get("idle", ())
     if "order" in about and ranks:
-        links = [names[axis] for axis in about["order"]]
-        ranks = [rank for rank, pair in zip(ranks, pairwise(links), strict=True) if pair[0] != pair[1]]
+        links = [names[axis] for axis in about["order"] if names[axis] not in idle]
+        ranks = [rank for rank, pair in zip(ranks, pairwise(links), strict=False) if pair[0] != pair[1]]
         if not ranks:
             return "It has a single pattern."
         chain = " – ".join(name for name, _ in groupby(links))
@@ -195,9 +211,8 @@ def _structure(about: dict[str, Any]) -> str:
             "side of a link to the other."
         )
     if len(ranks) == len(names):
-        counts = listed(
-            [f"{rank} along {name}" for name, rank in dict(zip(names, ranks, strict=True)).items()]
-        )
+        by_name = dict(zip(names, ranks, strict=True))
+        counts = listed([f"{rank} along {name}" for name, rank in by_name.items() if name not in idle])
         return f"The number of patterns, or rank, is {counts}."
     return f"It is a sum of {max(ranks, default=1)} terms, each a product of one pattern per column."
 

@@ -16,7 +16,7 @@ from bayestensor.files.remedies import with_all_flags
 from bayestensor.files.tables.cells import Cells, is_text
 from bayestensor.files.tables.read import Table, check_codes, interpret_like, settle_table, table_files
 from bayestensor.files.tables.reading import Column, Reading, TableOptions
-from bayestensor.files.tables.rows import Rows, is_usable
+from bayestensor.files.tables.rows import Rows, fatal_gaps, is_usable
 from bayestensor.files.tables.sources.parquet import cells_of, is_parquet, open_parquet
 from bayestensor.files.tables.values.frames import censoring_name
 
@@ -131,7 +131,7 @@ def _survey(read: Any, part: Part, roles: list[list[str]]) -> tuple[pd.Series, i
     samples = {
         name: survey(values.to_numpy(), 2000) for name, values in frame.select_dtypes("floating").items()
     }
-    return frame.isna().sum(), int(is_usable(frame, *roles).sum()), samples
+    return fatal_gaps(frame, *roles).sum(), int(is_usable(frame, *roles).sum()), samples
 
 
 def _complete_rows(part: Part, start: int, read: Any, roles: list[list[str]]) -> pd.DataFrame:

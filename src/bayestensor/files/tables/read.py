@@ -61,7 +61,7 @@ def read_table(
     """Read a table to fit. A mode is a column, or `[NAME=]COLUMN+COLUMN...` for a date in parts.
 
     `target` is one column, or several parted by commas. With no modes, every other column that has a name and
-    a value is one.
+    a value is one, unless it is to be ignored.
     """
     files = table_files(paths)
     wanted = (
@@ -91,9 +91,12 @@ def settle_table(
     values = [*targets, *([names.column_named(weight, first)] if weight else [])]
     values = [replace(value, kind="number") for value in values]
     labelled = {column.name for column in names.columns_named(options.categorical, first)}
+    if modes and options.ignore:
+        raise ValueError("give --modes or --ignore, not both")
+    ignored = names.columns_named(options.ignore, first)
     columns = [
         replace(mode, kind="label", verbatim=True) if mode.name in labelled else mode
-        for mode in names.columns_named(modes or _other_columns(first, values), first)
+        for mode in names.columns_named(modes or _other_columns(first, values + ignored), first)
     ]
     _refuse_repeats([*columns, *values], first.source)
     fitted = {own.name: own for own in columns + values}

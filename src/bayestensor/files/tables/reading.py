@@ -21,6 +21,8 @@ class TableOptions:
     """Lines of every file, or pairs of a file and a line."""
     missing: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    """Columns that are not among the default modes."""
 
     @classmethod
     def taken_from(cls, flags: dict[str, Any]) -> "TableOptions":

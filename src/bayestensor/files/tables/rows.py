@@ -16,7 +16,7 @@ class Rows:
     """With those that have a gap."""
     n_complete: int
     gaps: pd.Series
-    """How many values each column lacks."""
+    """For each column, how many rows are unusable for its lack."""
 
     @classmethod
     def of(
@@ -27,7 +27,7 @@ class Rows:
         unfitted: Sequence[str] = (),
     ) -> "Rows":
         complete = table[is_usable(table, targets, modes, unfitted)]
-        return cls(complete, len(table), len(complete), table.isna().sum())
+        return cls(complete, len(table), len(complete), fatal_gaps(table, targets, modes, unfitted).sum())
 
     def drawn(self, start: float, stop: float, seed: int) -> Any:
         """The rows from one share to another of a random order, which `seed` fixes."""
@@ -40,11 +40,18 @@ def is_usable(
     frame: pd.DataFrame, targets: Sequence[str], modes: Sequence[str] = (), unfitted: Sequence[str] = ()
 ) -> pd.Series:
     """Which rows have at least one of the targets, one of the modes, and all else that is fitted."""
-    present = frame.notna()
-    usable = present.drop(columns=[*targets, *modes, *unfitted]).all(axis=1)
-    for names in filter(None, (targets, modes)):
-        usable &= present[list(names)].any(axis=1)
-    return usable
+    return ~fatal_gaps(frame, targets, modes, unfitted).any(axis=1)
+
+
+def fatal_gaps(
+    frame: pd.DataFrame, targets: Sequence[str], modes: Sequence[str] = (), unfitted: Sequence[str] = ()
+) -> pd.DataFrame:
+    """Which empty cells make their row unusable."""
+    gaps = frame.isna()
+    for names in map(list, filter(None, (targets, modes))):
+        gaps.loc[~gaps[names].all(axis=1), names] = False
+    gaps[list(unfitted)] = False
+    return gaps
 
 
 def _drawn(frame: pd.DataFrame, start: float, stop: float, seed: int) -> pd.DataFrame:

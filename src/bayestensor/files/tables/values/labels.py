@@ -26,13 +26,14 @@ def refuse_doubtful_labels(labels: pd.Series, where: Callable[[int], str]) -> No
     """Refuse text that hardly repeats, as numbers and dates in an unknown form do, and slips of typing."""
     counts = labels.value_counts().loc[lambda counts: counts > 0]
     categorical = flag("categorical", str(labels.name))
+    ignore = flag("ignore", str(labels.name))
     remedy = Remedy(changes={"categorical": (str(labels.name),)})
     if len(counts) > max(_FEW_LABELS, 0.7 * counts.sum()):
         row = int(np.argmax(labels.notna()))
         raise Refusal(
             f"{where(row)}: {labels.iloc[row][:60]!r} in column {labels.name!r} is neither a number nor a "
             "date like 2024-01-31, and the column's values hardly repeat. Rewrite them, or leave the column "
-            f"out of --modes; if they are labels, add {categorical}",
+            f"out with --modes or {ignore}; if they are labels, add {categorical}",
             remedy,
         )
     commonest: dict[str, str] = {}
