@@ -16,7 +16,8 @@ def with_predicting_field(chosen: Chosen, alone: Precision | None) -> tuple[Chos
         return chosen, None
     readings, rows = fit.noise.inverse.readings, fit.entries.held_out
     residuals = readings.residuals(fit.entries, fit.moments(), share)
-    field = replace(fit.noise.inverse, parameters=alone.parameters).learned(residuals)
+    start = fit.noise.inverse if share == 1 else alone
+    field = replace(fit.noise.inverse, parameters=start.parameters).learned(residuals)
     if share < 1 and rows is not None:
         means = share * fit.moments().mean(rows.block.merged(fit.entries.strides))
         gain = gain_on(rows, held_out_mean(fit), means + field.at_held_out.mean(residuals.mean))
