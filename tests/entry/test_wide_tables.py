@@ -9,7 +9,10 @@ from scipy import stats
 
 import bayestensor as bt
 from bayestensor.entry.selection import anova
+from bayestensor.entry.selection.relevance import relevant_modes
+from bayestensor.estimators.tables.data.training import Request, in_memory
 from bayestensor.estimators.tables.functional import suited_model
+from bayestensor.estimators.tables.problems import posed
 
 
 def friedman(x):
@@ -70,6 +73,32 @@ def test_effects_that_are_easily_missed_keep_their_columns(signal, expected):
     model = bt.FunctionalCP().fit(*table(signal, 8, 1000))
     assert expected <= used(model)
     assert len(used(model)) <= len(expected) + 1
+
+
+def test_switches_are_judged_by_how_often_each_value_came_up():
+    rng = np.random.default_rng(0)
+    X = rng.integers(2, size=(20_000, 6))
+    chance = 0.1 + 0.25 * X[:, 1::2].sum(axis=1)
+    model = bt.FunctionalTucker().fit(X, rng.random(len(X)) < chance)
+    assert model.idle_columns_ == [0, 2, 4]
+    assert rms(model.predict(X) - chance) < 0.025
+
+
+def relevant(X, y, kernels="auto"):
+    training = in_memory(X, y, None, None, Request(kernels, "auto"))
+    return relevant_modes(posed(training, kernels, [0] * X.shape[1], None)[1])
+
+
+def test_a_sample_of_many_replicates_has_all_their_cells():
+    rng = np.random.default_rng(0)
+    X = rng.integers(2, size=(100_000, 6))
+    assert relevant(X, rng.normal(X[:, 1:].sum(axis=1))) == [1, 2, 3, 4, 5]
+
+
+def test_a_cycle_shorter_than_the_spacing_keeps_its_column():
+    X, y = table(lambda x: np.sin(4000 * np.pi * x[:, 3]) + x[:, 1], 6, 1000)
+    assert relevant(X, y, {"x3": bt.kernels.Periodic(1 / 2000)}) == [1, 3]
+    assert relevant(X.assign(x3=pd.Timestamp("2020") + pd.to_timedelta(2000 * X.x3, "D")), y) == [1, 3]
 
 
 def test_a_column_that_only_sets_the_noise_stays():

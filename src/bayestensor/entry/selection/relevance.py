@@ -17,6 +17,8 @@ from bayestensor.entry.forms import CP, Form, TensorTrain, Tucker
 from bayestensor.entry.forms.base import FEW_MODES
 from bayestensor.entry.inference.ascent import TableFit
 from bayestensor.entry.inference.moments import Moments
+from bayestensor.entry.priors import PeriodicPrior
+from bayestensor.entry.priors.structural import StructuralPrior
 from bayestensor.entry.selection.anova import Bands, backfitted
 from bayestensor.foundations.comparison import DECISIVE
 from bayestensor.foundations.typing import Array
@@ -26,11 +28,12 @@ _SALT = np.full(1, 2**44)
 
 
 def relevant_modes(problem: Problem) -> list[int]:
-    """Those that the readings depend on, and those that the model needs in any case."""
+    """Those that the readings depend on, that the user gave a cycle or trend, or that the model needs."""
     n_modes, is_stacked = len(problem.priors), len(problem.likelihoods) > 1
     if n_modes - is_stacked <= FEW_MODES:
         return list(range(n_modes))
     found = set(_in_terms(problem, problem.table, None, range(n_modes), least=0.0)) or {0}
+    found |= {k for k, each in enumerate(problem.priors) if isinstance(each, PeriodicPrior | StructuralPrior)}
     found |= {n_modes - 1} if is_stacked else set()
     found |= set(problem.graticule.modes) if problem.graticule else set()
     return sorted(found if problem.noise_mode is None else found | {problem.noise_mode})
@@ -71,11 +74,16 @@ def _in_terms(
     sites, values = _sample(table, moments, _SAMPLED * n_targets)
     sites = sites[np.argsort(modes)]
     targets = sites[-1] * (n_targets > 1)
+    # A cycle may be far shorter than any band, so its phase is tried as one more mode.
+    cycles = [(mode, period) for mode, periods in enumerate(problem.periods) for period in periods or ()]
+    phases = [(problem.priors[k].coordinates[sites[k]] / period).round(6) % 1 for k, period in cycles]
+    owners = [*range(len(sites)), *(mode for mode, _ in cycles)]
+    sites = np.vstack([sites, *phases])
     for own in targets == np.unique(targets)[:, None]:
         bands = Bands(sites[:, own])
         residuals, of_values = backfitted(bands, _normal_scores(values[own]), least)
         of_sizes = backfitted(bands, _normal_scores(np.abs(residuals)), least, has_pairs=False)[1]
-        yield from (mode for term in (*of_values, *of_sizes) for mode in term)
+        yield from (owners[k] for term in (*of_values, *of_sizes) for k in term)
 
 
 def _normal_scores(values: Array) -> Array:
@@ -85,16 +93,23 @@ def _normal_scores(values: Array) -> Array:
 
 
 def _sample(table: Table, moments: Moments | None, size: int) -> tuple[Array, Array]:
-    """At most about so many entries: their sites (modes, n), and their working targets less any tensor."""
-    thinning = 1 + table.size()[0] // size
-    key, values, *sites = table.reduced(partial(_sampled, moments, thinning), concatenated)
+    """At most about so many measurements: their sites (modes, n) and working targets, less any tensor."""
+    share = min(size / float(table.total(_n_measurements)[0]), 1)
+    key, values, *sites = table.reduced(partial(_sampled, moments, share), concatenated)
     order = np.lexsort([values, key])
     return np.array(sites)[:, order], values[order]
 
 
-def _sampled(moments: Moments | None, thinning: int, block: Observed) -> Sums:
+def _n_measurements(block: Observed) -> Sums:
+    return (block.separate(block.copies).sum(),)
+
+
+def _sampled(moments: Moments | None, share: float, block: Observed) -> Sums:
     parts = [block] if block.idle is None else [block, block.idle]
     sites = [part.site(mode) for part in parts for mode in range(len(part.sites))]
-    key, values = scrambled([*sites, _SALT]), block.working - (0 if moments is None else moments.mean(block))
-    rows = (key % thinning == 0) & (block.weight > 0)
-    return tuple(part[rows] for part in (key, values, *sites))
+    # A few cells may hold all the entries, so each entry draws its own lot, by its turn in its cell.
+    _, first, cell = np.unique(scrambled(sites), return_index=True, return_inverse=True)
+    key = scrambled([*sites, np.arange(len(cell)) - first[cell] + _SALT])
+    times = (share * block.separate(block.copies) + key / 2.0**64).astype(int) * (block.weight > 0)
+    values = block.working - (0 if moments is None else moments.mean(block))
+    return tuple(part.repeat(times) for part in (key, values, *sites))
