@@ -186,7 +186,7 @@ LAYOUTS = {
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_a_place_is_found_for_stations_only(name):
     X, expected = LAYOUTS[name]
-    plan, table = in_memory(X, np.sin(np.arange(len(X))), None, None, Request("auto", "gaussian"))
+    plan, table, _ = in_memory(X, np.sin(np.arange(len(X))), None, None, Request("auto", "gaussian"))
     layout = Layout.of(plan.columns, table, "auto", [0] * X.shape[1], False)[0]
     assert (layout.place and layout.place.name) == expected
 

@@ -1,5 +1,6 @@
 """Tables of many columns, few or all of which matter."""
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +11,7 @@ from scipy import stats
 import bayestensor as bt
 from bayestensor.entry.selection import anova
 from bayestensor.entry.selection.relevance import relevant_modes
+from bayestensor.estimators.description import summary
 from bayestensor.estimators.tables.data.training import Request, in_memory
 from bayestensor.estimators.tables.functional import suited_model
 from bayestensor.estimators.tables.problems import posed
@@ -118,9 +120,44 @@ def test_an_idle_column_keeps_its_place_in_the_interface_and_the_file(kind, tmp_
     assert len(model.ranks_) == {bt.FunctionalTucker: 7, bt.FunctionalCP: 1}.get(kind, 6)
     assert (model.factor("label") == 1).all()
     assert_allclose(model.predict(X.assign(x0=0.5, x1=1e6)), model.predict(X))
+    assert_allclose(model.predict(X[["x5", "x2"]], True), model.predict(X, True))
+    assert_allclose(model.predict_grid({"x2": X.x2[0], "x5": X.x5[0]}), model.predict(X[:1]))
+    with pytest.raises(ValueError, match=r"lacks the columns \['x5'\]"):
+        model.predict(X[["x2"]])
+    assert (model.n_incomplete_, model.outside(X.assign(x1=1e6)).any()) == (0, False)
+    lines = summary(model)
+    assert lines["data"] == "y by x2, x5; 300 rows"
+    assert len(lines["ranks"].split()) == 1 + (kind is bt.FunctionalTucker)
     assert model.held_out_rmse_["rows"] < 0.13
     if kind is bt.FunctionalCP:
         assert model.loadings("label").shape == (3, *model.ranks_)
+
+
+@pytest.mark.parametrize("kind", [bt.FunctionalTucker, bt.FunctionalTensorTrain])
+def test_an_idle_place_beside_two_censored_targets_and_gaps(kind, tmp_path):
+    X, y = table(lambda x: np.sin(4 * x[:, 2]), 6, 300)
+    station = np.random.default_rng(1).uniform(0, 50, (15, 2))[X.index % 15]
+    X = X.assign(
+        lon=station[:, 0], lat=station[:, 1], x0=X.x0.mask(X.index < 50), x2=X.x2.mask(X.index > 289)
+    )
+    Y = pd.DataFrame({"a": y.clip(-0.5), "b": table(lambda x: 2 * np.sin(4 * x[:, 2]), 6, 300)[1]})
+    Y["b"] = np.random.default_rng(2).normal(Y.b, 0.3)
+    kind().fit(X, Y, censored=Y == -0.5).save(tmp_path / "wide.bt")
+    model, at = bt.load(tmp_path / "wide.bt"), np.array([0.2, 0.5, 0.8])
+    assert (used(model), model.place_, model.lon_lat_, model.n_incomplete_) == ({"x2"}, None, None, 10)
+    assert_allclose(model.predict({"x2": at}), np.outer(np.sin(4 * at), [1, 2]), atol=0.15)
+    draws = model.sample({"x2": [0.5, np.nan]}, 200).std(axis=0)
+    assert (draws[1] > 5 * draws[0]).all()
+    assert len(summary(model)["ranks"].split()) == 1 + (kind is bt.FunctionalTucker)
+
+
+def test_partitions_leave_out_the_same_columns():
+    X, y = table(lambda x: np.sin(4 * x[:, 2]), 6, 200)
+    X = X.assign(x0=X.x0.mask(X.index < 50), y=y)
+    whole, parted = (bt.FunctionalCP().fit(each, "y") for each in (X, dd.from_pandas(X, npartitions=1)))
+    assert (used(parted), parted.n_incomplete_) == ({"x2"}, 0)
+    lazy = parted.predict(dd.from_pandas(X[["x2"]], npartitions=2))
+    assert_allclose(lazy.compute(), whole.predict(X), atol=1e-6)
 
 
 def test_a_sum_over_many_columns_is_fitted_in_the_tucker_form():

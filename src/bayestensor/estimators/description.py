@@ -170,13 +170,14 @@ def summary(model: Any) -> dict[str, str]:
     """The same in a few short lines."""
     found = facts(model)
     names, ranks, count = found["modes"], found["ranks"], found["n_observations"]
-    lines = {}
+    order, lines = found.get("order"), {}
     if is_array_model(model):
         gaps = 1 - count / math.prod(found["shape"])
         shape = " × ".join(map(str, found["shape"]))
         lines["data"] = f"{shape}, {count:,} cells" + (f" ({gaps:.1%} missing)" if gaps > 0 else "")
     else:
-        lines["data"] = f"{found['target']} by {', '.join(names)}; {count:,} rows"
+        used = [name for name in names if name not in found["idle"]]
+        lines["data"] = f"{found['target']} by {', '.join(used)}; {count:,} rows"
         lines["data"] += f", {found['n_incomplete']:,} with a missing coordinate" * bool(
             found["n_incomplete"]
         )
@@ -185,18 +186,17 @@ def summary(model: Any) -> dict[str, str]:
             lines["place"] = f"{listed(found['place'])}, as one mode: {found['n_places']:,} places"
         if found["idle"]:
             lines["no effect"] = f"{listed(found['idle'])}; left out"
+            ranks, order = _without_idle(found)
         lines["likelihood"] = _for_each_target(model, lambda own: own.likelihood_)
-    if "order" in found:
-        lines["order"] = " – ".join([*names, "target"][axis] for axis in found["order"])
+    if order:
+        lines["order"] = " – ".join([*names, "target"][axis] for axis in order)
     if "weights" in found:
         lines["components"] = f"{ranks[0]}, of sizes {', '.join(map(figure, found['weights']))}"
         lines["non-negative"] = ", ".join(found["nonnegative"]) or "no axis"
     else:
-        lines["ranks"] = ", ".join(map(str, ranks))
+        lines["ranks"] = ", ".join(map(str, ranks)) or "1"
     if "kernels" in found:
-        kernels = {
-            mode_name(found, name): found["kernels"][name] for name in names if name not in found["idle"]
-        }
+        kernels = {mode_name(found, name): found["kernels"][name] for name in used}
         lines["kernels"] = ", ".join(f"{name}: {kernel}" for name, kernel in kernels.items())
         lines["field"] = "yes, for what neighbouring readings share" if found["field"] else "none"
     lines["noise std"] = _for_each_target(
@@ -214,6 +214,14 @@ def summary(model: Any) -> dict[str, str]:
         lines["parameters"] += f" (one for every {count // found['n_parameters']:,} cells)"
     lines["ELBO"] = f"{found['elbo']:,.1f}" + ("" if found["converged"] else " (not converged)")
     return lines
+
+
+def _without_idle(found: dict[str, Any]) -> tuple[list[int], list[int] | None]:
+    """The ranks and any order, of the columns that the model uses. The others end a train."""
+    ranks, idle = found["ranks"], [found["modes"].index(name) for name in found["idle"]]
+    if "order" in found:
+        return ranks[: -len(idle)], found["order"][: -len(idle)]
+    return (ranks if len(ranks) == 1 else np.delete(ranks, idle).tolist()), None
 
 
 def cell_lines(found: dict[str, Any]) -> dict[str, str]:

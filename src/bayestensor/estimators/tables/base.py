@@ -88,7 +88,8 @@ class FunctionalModel(RegressorMixin, Model):
         ):
             raise ValueError(f"field must be 'auto', True or False, not {self.field!r}.")
         request = Request(self.kernels, self.likelihood)
-        training = plan, _ = inputs.training_set(X, y, sample_weight, censored, request)
+        training = inputs.training_set(X, y, sample_weight, censored, request)
+        plan = training.plan
         names = [column.name for column in plan.columns]
         form = self._checked_form(names)
         apart = self._apart(form)
@@ -109,15 +110,17 @@ class FunctionalModel(RegressorMixin, Model):
             rng = np.random.default_rng(0 if self.random_state is None else self.random_state)
             settings = Settings(self.tol, self.max_iter, self.max_rank, rng, report)
             result = engine.fitted(problem, form, options, settings)
+        layout = layout.keeping(result.modes)
+        counts = plan.counts.rows, training.n_incomplete(layout.used_names), plan.counts.censored
         fitted = Fitted(
-            layout.keeping(result.modes),
+            layout,
             plan.targets(result.targets),
             plan.kept_donors,
             result.posterior,
             result.components,
             result.history,
             result.converged,
-            dict(zip(functional_state.COUNTS, map(int, plan.counts[:3]), strict=True)),
+            dict(zip(functional_state.COUNTS, map(int, counts), strict=True)),
             result.n_outliers,
             result.outlier_limit,
         )
@@ -133,8 +136,8 @@ class FunctionalModel(RegressorMixin, Model):
         Parameters
         ----------
         X : DataFrame, 2-D array, xarray object, Dask DataFrame, or the path of Parquet files
-            Columns are found by name. An xarray object stands for the grid of its coordinates and gives
-            DataArrays; Dask and Parquet give lazy Series.
+            Columns are found by name, and idle ones may be absent. An xarray object stands for the grid of
+            its coordinates and gives DataArrays; Dask and Parquet give lazy Series.
         include_noise : bool
             Whether the standard deviation is that of a new measurement, or of the signal alone.
         """
@@ -238,10 +241,15 @@ class FunctionalModel(RegressorMixin, Model):
         return distances > self._fitted.outlier_limit
 
     def outside(self, X: Any) -> Array:
-        """Which rows have a coordinate beyond the range of the training rows, or a new category."""
+        """Which rows have a coordinate beyond the range of the training rows, or a new category.
+
+        Idle columns do not count.
+        """
         frame = self._selected(X)
         found = np.zeros(len(frame), bool)
         for column in self._fitted.layout.own_columns:
+            if column.name in self.idle_columns_:
+                continue
             if (known := frame[column.name].notna().to_numpy()).any():
                 found[known] |= column.is_outside(frame[column.name][known])
         return found
@@ -310,15 +318,15 @@ class FunctionalModel(RegressorMixin, Model):
             with borrowed_threads():
                 return self._predictor.answers(self._selected(frame), question, mean_only)
 
-        names = self.target_names_
+        names, columns = self.target_names_, (list(self.sites_), self.idle_columns_)
         if len(names) == 1:
-            return inputs.answers(X, list(self.sites_), answered, labels)
-        parts = inputs.answers(X, list(self.sites_), answered, list(map(str, product(names, labels))))
+            return inputs.answers(X, *columns, answered, labels)
+        parts = inputs.answers(X, *columns, answered, list(map(str, product(names, labels))))
         return [inputs.side_by_side(parts[k :: len(labels)], "target", names) for k in range(len(labels))]
 
     def _selected(self, X: Any) -> pd.DataFrame:
         check_is_fitted(self)
-        return frames.selected(X, list(self.sites_), type(self).__name__)
+        return frames.selected(X, list(self.sites_), type(self).__name__, self.idle_columns_)
 
     def _measurements(self, X: Any, y: Any, censored: Any) -> tuple[pd.DataFrame, Array, Array]:
         frame, y, names = self._selected(X), frames.in_pandas(y), self.target_names_
@@ -359,7 +367,10 @@ class FunctionalModel(RegressorMixin, Model):
         self.ranks_ = layout.by_column(posterior.form).ranks
         self.place_ = layout.place and layout.place.name
         self.places_ = layout.place and pd.DataFrame(layout.place.sites, columns=list(layout.place.name))
-        self.lon_lat_ = tuple(names[k] for k in on_sphere(columns)) or None
+        sphere = on_sphere(columns)
+        self.lon_lat_ = (
+            tuple(names[k] for k in sphere) if sphere and {*sphere}.isdisjoint(layout.idle) else None
+        )
         scale = first.latents[0].scale if first.likelihood.name == "gaussian" and len(targets) == 1 else 1.0
         self.field_ = posterior.field and field_summary(posterior.field, posterior.space, layout, scale)
         self.noise_by_ = None if posterior.noise_mode is None else layout.modes[posterior.noise_mode].name

@@ -62,7 +62,7 @@ class FunctionalTucker(FunctionalModel):
     place_, places_ : tuple and DataFrame, or None
         The columns that are one mode, and their distinct training values.
     idle_columns_ : list
-        Those of a wide table that showed no effect, and were left out.
+        Those of a wide table that showed no effect, and were left out. Queries need not have them.
     lon_lat_ : tuple or None
         The columns that were taken for longitude and latitude.
     field_ : DataFrame or None
@@ -78,7 +78,7 @@ class FunctionalTucker(FunctionalModel):
         The evidence lower bound, and its value after each of the final sweeps over all rows.
     n_parameters_, n_observations_, n_iter_ : int
     n_incomplete_, n_censored_ : int
-        How many rows lacked a coordinate, and how many readings were censored.
+        How many rows lacked a coordinate that the model uses, and how many readings were censored.
     n_outliers_ : int
         How many distinct readings were left out as gross errors.
     converged_ : bool
@@ -236,7 +236,7 @@ def suited_model(X: Any, y: Any, kernels: Any = "auto", likelihood: Any = "auto"
     """The form for how many of this table's columns matter, and how many of those interact."""
     training = training_set(X, y, None, None, Request(kernels, likelihood))
     with borrowed_threads():
-        form = suited_form(posed(training, kernels, [0] * len(training[0].columns), None)[1])
+        form = suited_form(posed(training, kernels, [0] * len(training.plan.columns), None)[1])
     return next(
         kind for kind in (FunctionalTucker, FunctionalCP, FunctionalTensorTrain) if kind._form_type is form
     )

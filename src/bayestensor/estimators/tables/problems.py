@@ -14,7 +14,7 @@ def posed(
     training: Training, kernels: Any, apart: Sequence[int], noise_by: Hashable
 ) -> tuple[Layout, Problem]:
     """Columns with different numbers in `apart` are not joined by default."""
-    plan, table = training
+    plan, table = training.plan, training.table
     if len(plan.columns) > _MOST_COLUMNS:
         raise ValueError(
             f"The table has {len(plan.columns):,} columns, and the limit is {_MOST_COLUMNS}. Choose some."

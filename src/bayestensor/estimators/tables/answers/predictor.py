@@ -108,7 +108,8 @@ class Predictor:
     def _completed(self, frame: pd.DataFrame) -> Iterator[tuple[Array | slice, int, pd.DataFrame]]:
         """Some rows, their number of completions, and those: first one of each row, then another."""
         known, columns = frame.notna().to_numpy(), self.layout.own_columns
-        complete, incomplete = np.flatnonzero(known.all(axis=1)), np.flatnonzero(~known.all(axis=1))
+        is_complete = np.delete(known, self.layout.idle, axis=1).all(axis=1)
+        complete, incomplete = np.flatnonzero(is_complete), np.flatnonzero(~is_complete)
         if len(complete):
             yield (complete, 1, frame.iloc[complete]) if len(incomplete) else (slice(None), 1, frame)
         for start in range(0, len(incomplete), _INCOMPLETE_AT_ONCE):

@@ -85,8 +85,11 @@ def names_in(value: Any, X: Any) -> list[str]:
     return list(value) if is_text and set(value) & set(getattr(X, "columns", [])) else []
 
 
-def selected(X: Any, names: Sequence[Hashable], owner: str) -> pd.DataFrame:
-    """The training columns of a query: by name where both have names, otherwise by position."""
+def selected(X: Any, names: Sequence[Hashable], owner: str, idle: Sequence[Hashable] = ()) -> pd.DataFrame:
+    """The training columns of a query: by name where both have names, otherwise by position.
+
+    By name, the `idle` ones may be absent, and are then all gaps.
+    """
     frame = as_frame(X)
     if _is_positional(names) or _is_positional(frame.columns):
         if frame.shape[1] != len(names):
@@ -95,9 +98,9 @@ def selected(X: Any, names: Sequence[Hashable], owner: str) -> pd.DataFrame:
             )
         if set(frame.columns) != set(names):
             frame = frame.set_axis(list(names), axis=1)
-    if missing := [name for name in names if name not in frame.columns]:
+    if missing := [name for name in names if name not in frame.columns and name not in idle]:
         raise ValueError(f"X lacks the columns {missing}. The model was fitted on {list(names)}.")
-    return frame[list(names)]
+    return frame.reindex(columns=list(names))
 
 
 def require_complete(frame: pd.DataFrame) -> None:

@@ -30,13 +30,18 @@ def readings(array: xr.DataArray, *others: Any) -> tuple[Any, ...]:
 
 
 def answers(
-    grid: Any, names: list[Hashable], function: Callable[[pd.DataFrame], list[Array]], labels: list[str]
+    grid: Any,
+    names: list[Hashable],
+    idle: list[Hashable],
+    function: Callable[[pd.DataFrame], list[Array]],
+    labels: list[str],
 ) -> list[xr.DataArray]:
     if isinstance(grid, xr.Coordinates):
         grid = grid.to_dataset()
-    if missing := [name for name in names if name not in grid.coords and name not in grid.dims]:
+    given = [name for name in names if name in grid.coords or name in grid.dims]
+    if missing := [name for name in names if name not in given and name not in idle]:
         raise ValueError(f"The grid lacks the coordinates {missing}. The model was fitted on {names}.")
-    dims = [dim for dim in grid.dims if any(dim in grid[name].dims for name in names)]
+    dims = [dim for dim in grid.dims if any(dim in grid[name].dims for name in given)]
     sizes = {dim: grid.sizes[dim] for dim in dims}
     n_cells = int(np.prod(list(sizes.values()), dtype=float))
     require_memory(
@@ -44,7 +49,9 @@ def answers(
         f"A grid of {n_cells:,} cells",
         "Predict it in parts.",
     )
-    frame = pd.DataFrame({name: _at_cells(grid[name].variable, sizes) for name in names})
+    frame = pd.DataFrame({name: _at_cells(grid[name].variable, sizes) for name in given}).reindex(
+        columns=names
+    )
     coords = {name: coord for name, coord in grid.coords.items() if set(coord.dims) <= set(dims)}
     return [
         xr.DataArray(values.reshape(list(sizes.values())), coords, dims, label)

@@ -28,12 +28,14 @@ def training_set(X: Any, y: Any, sample_weight: Any, censored: Any, request: Req
     return in_memory(X, y, sample_weight, censored, request)
 
 
-def answers(X: Any, names: list[Hashable], function: Answer, labels: list[str]) -> list[Any]:
-    """`function`'s arrays for the rows of `X`, one for each label."""
+def answers(
+    X: Any, names: list[Hashable], idle: list[Hashable], function: Answer, labels: list[str]
+) -> list[Any]:
+    """`function`'s arrays for the rows of `X`, one for each label. `idle` columns may be absent."""
     if _is_instance(X, "xarray", "DataArray", "Dataset", "Coordinates"):
         from bayestensor.estimators.tables.data import grids
 
-        return grids.answers(X, names, function, labels)
+        return grids.answers(X, names, idle, function, labels)
     if is_partitioned(X):
         from bayestensor.estimators.tables.data import partitions
 

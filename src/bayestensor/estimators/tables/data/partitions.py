@@ -11,7 +11,7 @@ import pandas as pd
 
 from bayestensor.entry.data.donors import RowSample
 from bayestensor.estimators.tables.data import frames
-from bayestensor.estimators.tables.data.training import Counts, Indexed, Plan, Request, Training
+from bayestensor.estimators.tables.data.training import Counts, Indexed, Plan, Request, Training, n_lacking
 from bayestensor.estimators.tables.modes.layout import columns_of
 from bayestensor.foundations.parquet import dataset_options, parquet_files
 from bayestensor.foundations.typing import Array
@@ -49,7 +49,8 @@ def training_set(X: Any, y: Any, sample_weight: Any, censored: Any, request: Req
     plan = Plan.of(columns, names, counts, sample, request.likelihood)
     entries = dask.delayed(partial(Plan.entries, plan), traverse=False)
     n_parts = -(-int(counts.readings.sum()) // _ROWS_PER_PART)
-    return Training(plan, DaskTable.of(list(map(entries, indexed)), plan.n_sites, n_parts))
+    table = DaskTable.of(list(map(entries, indexed)), plan.n_sites, n_parts)
+    return Training(plan, table, partial(_n_lacking, parts))
 
 
 def answers(
@@ -76,6 +77,10 @@ def _as_columns(frame: Any, values: Any, option: str) -> tuple[Any, Any]:
 
 def _checked(part: pd.DataFrame, *names: Any) -> frames.CheckedRows:
     return frames.checked_rows(*frames.split_off_named(part, *names))
+
+
+def _n_lacking(parts: list[Any], names: list[Hashable]) -> int:
+    return sum(dask.compute(*(dask.delayed(n_lacking)(part, names) for part in parts)))
 
 
 def _opened(X: Any) -> Any:

@@ -1,7 +1,8 @@
 """Checked rows as the engine's entries: gaps filled from donors, and several targets stacked into one."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -32,6 +33,11 @@ class Request(NamedTuple):
     likelihood: Any
 
 
+def n_lacking(rows: CheckedRows, names: list[Hashable]) -> int:
+    """How many have no value in one of these columns."""
+    return int(rows.frame[names].isna().any(axis=1).sum())
+
+
 class Counts(NamedTuple):
     rows: int
     incomplete: int
@@ -41,10 +47,9 @@ class Counts(NamedTuple):
 
     @classmethod
     def of(cls, rows: CheckedRows) -> Self:
-        incomplete = int(rows.frame.isna().any(axis=1).sum())
         return cls(
             len(rows.target),
-            incomplete,
+            n_lacking(rows, list(rows.frame)),
             int(np.count_nonzero(rows.censored)),
             np.isfinite(rows.target).sum(axis=0),
         )
@@ -187,6 +192,13 @@ class Training(NamedTuple):
     plan: Plan
     table: Table
     """In the targets' own units."""
+    n_lacking: Callable[[list[Hashable]], int]
+    """Of its rows. It reads them again."""
+
+    def n_incomplete(self, names: list[Hashable]) -> int:
+        """How many rows have a gap in one of these columns."""
+        in_all = self.plan.counts.incomplete
+        return self.n_lacking(names) if in_all and len(names) < len(self.plan.columns) else in_all
 
 
 def in_memory(X: Any, y: Any, sample_weight: Any, censored: Any, request: Request) -> Training:
@@ -198,7 +210,8 @@ def in_memory(X: Any, y: Any, sample_weight: Any, censored: Any, request: Reques
     indexed = Indexed.of(columns, rows)
     plan = Plan.of(columns, names, counts, indexed.sample(), request.likelihood)
     index, values = plan.entries(indexed)
-    return Training(plan, MemoryTable(observed_blocks(index, plan.n_sites, *values), plan.n_sites))
+    table = MemoryTable(observed_blocks(index, plan.n_sites, *values), plan.n_sites)
+    return Training(plan, table, partial(n_lacking, rows))
 
 
 def donors_of(columns: Sequence[Column], sites: Array) -> Donors:

@@ -65,6 +65,11 @@ class Layout:
     def own_columns(self) -> list[Column]:
         return self.columns[: len(self.columns) - self.is_stacked]
 
+    @property
+    def used_names(self) -> list[Hashable]:
+        """Of the user's columns that are not idle."""
+        return [column.name for k, column in enumerate(self.own_columns) if k not in self.idle]
+
     @cached_property
     def place(self) -> Place | None:
         return None if self.places is None else Place([self.columns[k] for k in self.joined], self.places)
