@@ -86,6 +86,14 @@ def test_switches_are_judged_by_how_often_each_value_came_up():
     assert rms(model.predict(X) - chance) < 0.025
 
 
+@pytest.mark.filterwarnings("ignore:max_rank")
+def test_a_weak_effect_shows_among_the_replicates_of_a_fields_cells():
+    rng = np.random.default_rng(0)
+    X, strong = rng.integers(5, size=(1000, 6)), rng.normal(0, 5, (5, 5, 5))
+    y = rng.normal(strong[*X.T[:3]] + 0.03 * X[:, 4], 0.1)
+    assert bt.FunctionalCP(field=True, max_rank=1).fit(X, y).idle_columns_ == [3, 5]
+
+
 def relevant(X, y, kernels="auto"):
     training = in_memory(X, y, None, None, Request(kernels, "auto"))
     return relevant_modes(posed(training, kernels, [0] * X.shape[1], None)[1])

@@ -133,7 +133,9 @@ def fitted(problem: Problem, form: Form, options: Options, settings: Settings) -
                 f"{_MOST_CORE_AXES}. Use the CP or the train form."
             )
         model = _best_model(problem.keeping(modes), form.of_fewer_modes(len(modes)), options, settings)
-        if not (missed := missed_modes(problem, modes, model.fit)):
+        if len(modes) == len(problem.priors):
+            break
+        if not (missed := missed_modes(problem, modes, model.prepared.latents.table, model.cavities)):
             break
         modes = sorted(modes + missed)
 

@@ -4,7 +4,7 @@ A mode matters if the values depend on it, or the size of their residuals does. 
 and interactions of any order.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -15,13 +15,16 @@ from bayestensor.entry.data.entries import Sums, Table, concatenated
 from bayestensor.entry.data.problem import Problem
 from bayestensor.entry.forms import CP, Form, TensorTrain, Tucker
 from bayestensor.entry.forms.base import FEW_MODES
-from bayestensor.entry.inference.ascent import TableFit
 from bayestensor.entry.inference.moments import Moments
+from bayestensor.entry.likelihoods.propagation import Cavities
 from bayestensor.entry.priors import PeriodicPrior
 from bayestensor.entry.priors.structural import StructuralPrior
 from bayestensor.entry.selection.anova import Bands, backfitted
 from bayestensor.foundations.comparison import DECISIVE
 from bayestensor.foundations.typing import Array
+
+Predicted = Callable[[Observed], Array] | None
+"""What is taken off each entry's working target, if anything."""
 
 _SAMPLED = 2**13
 _SALT = np.full(1, 2**44)
@@ -39,12 +42,11 @@ def relevant_modes(problem: Problem) -> list[int]:
     return sorted(found if problem.noise_mode is None else found | {problem.noise_mode})
 
 
-def missed_modes(problem: Problem, modes: list[int], fit: TableFit) -> list[int]:
-    """Those that the residuals of a fit to `modes` clearly depend on. Weak effects show only there."""
+def missed_modes(problem: Problem, modes: list[int], latents: Table, cavities: Cavities) -> list[int]:
+    """Those that a fit's leave-one-out errors clearly depend on. Weak effects show only there."""
     idle = [mode for mode in range(len(problem.priors)) if mode not in modes]
-    if not idle:
-        return []
-    return sorted(set(_in_terms(problem, fit.entries, fit.moments(), modes + idle, DECISIVE)) - set(modes))
+    found = _in_terms(problem, latents, partial(_left_out_mean, cavities), modes + idle, DECISIVE)
+    return sorted(set(found) - set(modes))
 
 
 def suited_form(problem: Problem) -> type[Form]:
@@ -58,7 +60,7 @@ def suited_form(problem: Problem) -> type[Form]:
 
 def interactions(table: Table, moments: Moments | None = None) -> Array:
     """For each pair of modes, the variance of their joint effect on what a tensor leaves; mostly zero."""
-    sites, values = _sample(table, moments, _SAMPLED)
+    sites, values = _sample(table, moments.mean if moments else None, _SAMPLED)
     variances = np.zeros((len(table.n_sites),) * 2)
     for term, effect in backfitted(Bands(sites[: len(variances)]), values)[1].items():
         if len(term) == 2:
@@ -67,11 +69,11 @@ def interactions(table: Table, moments: Moments | None = None) -> Array:
 
 
 def _in_terms(
-    problem: Problem, table: Table, moments: Moments | None, modes: Sequence[int], least: float
+    problem: Problem, table: Table, predicted: Predicted, modes: Sequence[int], least: float
 ) -> Iterator[int]:
     """In terms whose log odds pass `least`, for any target. `modes` names the table's, then its idle ones."""
     n_targets = len(problem.likelihoods)
-    sites, values = _sample(table, moments, _SAMPLED * n_targets)
+    sites, values = _sample(table, predicted, _SAMPLED * n_targets)
     sites = sites[np.argsort(modes)]
     targets = sites[-1] * (n_targets > 1)
     # A cycle may be far shorter than any band, so its phase is tried as one more mode.
@@ -86,16 +88,20 @@ def _in_terms(
         yield from (owners[k] for term in (*of_values, *of_sizes) for k in term)
 
 
+def _left_out_mean(cavities: Cavities, block: Observed) -> Array:
+    return cavities(block)[0]
+
+
 def _normal_scores(values: Array) -> Array:
     """They keep what depends on what, and leave neither skew nor gross errors."""
     _, at, counts = np.unique(values, return_inverse=True, return_counts=True)
     return special.ndtri((counts.cumsum() - counts / 2) / len(values))[at]
 
 
-def _sample(table: Table, moments: Moments | None, size: int) -> tuple[Array, Array]:
-    """At most about so many measurements: their sites (modes, n) and working targets, less any tensor."""
+def _sample(table: Table, predicted: Predicted, size: int) -> tuple[Array, Array]:
+    """At most about so many measurements: their sites (modes, n) and their residuals."""
     share = min(size / float(table.total(_n_measurements)[0]), 1)
-    key, values, *sites = table.reduced(partial(_sampled, moments, share), concatenated)
+    key, values, *sites = table.reduced(partial(_sampled, predicted, share), concatenated)
     order = np.lexsort([values, key])
     return np.array(sites)[:, order], values[order]
 
@@ -104,12 +110,12 @@ def _n_measurements(block: Observed) -> Sums:
     return (block.separate(block.copies).sum(),)
 
 
-def _sampled(moments: Moments | None, share: float, block: Observed) -> Sums:
+def _sampled(predicted: Predicted, share: float, block: Observed) -> Sums:
     parts = [block] if block.idle is None else [block, block.idle]
     sites = [part.site(mode) for part in parts for mode in range(len(part.sites))]
     # A few cells may hold all the entries, so each entry draws its own lot, by its turn in its cell.
     _, first, cell = np.unique(scrambled(sites), return_index=True, return_inverse=True)
     key = scrambled([*sites, np.arange(len(cell)) - first[cell] + _SALT])
     times = (share * block.separate(block.copies) + key / 2.0**64).astype(int) * (block.weight > 0)
-    values = block.working - (0 if moments is None else moments.mean(block))
+    values = block.working - (predicted(block) if predicted else 0)
     return tuple(part.repeat(times) for part in (key, values, *sites))
