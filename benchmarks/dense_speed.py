@@ -13,6 +13,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import bayestensor as bt
+from bayestensor import BayesianTensorTrain
 from bayestensor.datasets.synthetic import PAPER_RANKS, PAPER_SHAPE, add_noise, random_train
 from bayestensor.dense.train.shapes import feasible_ranks
 from benchmarks.harness import Rows, table, timed
@@ -47,33 +48,39 @@ def tensor_train_speed() -> Rows:
 def tensor_train_drawn() -> Rows:
     """Tensor train: shapes drawn at random.
 
-    Ten trains at 10 dB, of 10⁶ to 10⁷ cells, 3 to 6 modes and ranks of 3 to 30, fitted at their true ranks.
+    Ten trains at 10 dB, of 10⁶ to 10⁸ cells, 3 to 6 modes and ranks of 3 to 30, fitted at their true ranks.
     The peer is the quicker of TensorLy's randomized SVD and teneva's full one, and the error is over that
-    peer's. Processor seconds on one thread. Speed-ups are with the default noise model, and with
-    `noise="uniform"`.
+    peer's. Processor seconds on one thread, the best of three for all that takes under a second. Speed-ups
+    are with the default noise model, and with `noise="uniform"`.
     """
+    return _drawn(8)
+
+
+@table
+def tensor_train_drawn_small() -> Rows:
+    """Tensor train: smaller shapes drawn at random.
+
+    The same for 10⁶ to 10⁷ cells, where a fit's fixed costs weigh more.
+    """
+    return _drawn(7)
+
+
+def _drawn(most_digits: int) -> Rows:
     rng, speedups = np.random.default_rng(2), []
     for _ in range(10):
         shares = rng.dirichlet(np.full(rng.integers(3, 7), 6.0))
-        shape = tuple(max(2, round(size)) for size in 10 ** (rng.uniform(6, 7) * shares))
+        shape = tuple(max(2, round(size)) for size in 10 ** (rng.uniform(6, most_digits) * shares))
         truth = random_train(shape, feasible_ranks(shape, rng.integers(3, 31, len(shape) - 1).tolist()), rng)
         noisy, _ = add_noise(truth, 10, rng)
-        peers = {
-            name: _on_one_thread(call)
-            for name, call in _peers(noisy, truth.ranks).items()
-            if name != "TensorLy"
-        }
-        name = min(peers, key=lambda name: peers[name][0])
-        given, model = _on_one_thread(_fitting(noisy, truth.ranks), 3)
-        uniform, _ = _on_one_thread(_fitting(noisy, truth.ranks, noise="uniform"), 3)
-        speedups.append((peers[name][0] / given, peers[name][0] / uniform))
+        name, cores, speed = _beside_quickest(noisy, truth.ranks)
+        speedups.append((speed["Speed-up"], speed["With uniform noise"]))
         row = {
             "Shape": "×".join(map(str, shape)),
             "Ranks": ", ".join(map(str, truth.ranks)),
             "Peer": name,
-            "Peer (s)": peers[name][0],
-            **dict(zip(("Speed-up", "With uniform noise"), speedups[-1], strict=True)),
-            "Error": (model.train_ - truth).norm() / (bt.Train(peers[name][1]) - truth).norm(),
+            **speed,
+            "Error": (_fitting(noisy, truth.ranks)().train_ - truth).norm()
+            / (bt.Train(cores) - truth).norm(),
         }
         yield row
     means = map(statistics.geometric_mean, zip(*speedups, strict=True))
@@ -98,7 +105,7 @@ def tensor_train_growth() -> Rows:
     ]:
         longer = tuple(size * (10 if at == axis else 1) for at, size in enumerate(shape))
         arrays = (add_noise(random_train(sizes, 6, 0), 10, 1)[0] for sizes in (shape, longer))
-        before, after = (_on_one_thread(_fitting(array, 6), 3)[0] for array in arrays)
+        before, after = (_on_one_thread(_fitting(array, 6))[0] for array in arrays)
         yield {
             "Longer shape": "×".join(map(str, longer)),
             "Before": before,
@@ -125,13 +132,12 @@ def tensor_train_tiny() -> Rows:
 def tensor_train_shapes() -> Rows:
     """Tensor train: other shapes.
 
-    Processor seconds on one thread for a default fit and for one at the ranks and order that it found, beside
-    the quicker of TensorLy's two SVDs at those. The trains are at 10 dB; the last two arrays are not
-    low-rank.
+    Processor seconds on one thread for a default fit. The speed-ups are at the ranks and order that it found,
+    measured as for the drawn shapes. The trains are at 10 dB; the last two kinds are not low-rank.
     """
     rng = np.random.default_rng(0)
 
-    def noisy(shape: Sequence[int], rank: int) -> np.ndarray:
+    def noisy(shape: Sequence[int], rank: int | Sequence[int]) -> np.ndarray:
         return add_noise(random_train(shape, rank, rng), 10, rng)[0]
 
     def without_a_gap(size: int) -> np.ndarray:
@@ -145,27 +151,22 @@ def tensor_train_shapes() -> Rows:
         "Modes of size 3, rank 5": [lambda n=n: noisy((3,) * n, 5) for n in (13, 15)],
         "Rank 50": [lambda n=n: noisy((n,) * 3, 50) for n in (100, 215)],
         "float32, rank 8": [lambda n=n: noisy((n,) * 4, 8).astype(np.float32) for n in (32, 56)],
+        "300×200×250, ranks 12 and 15": [lambda: noisy((300, 200, 250), (12, 15))],
         "White noise": [lambda n=n: rng.standard_normal((n,) * 3) for n in (100, 215)],
-        "Brownian sheet": [lambda: without_a_gap(100)],
+        "Brownian sheet": [lambda n=n: without_a_gap(n) for n in (100, 215)],
     }
     for name, makers in kinds.items():
         for make in makers:
             array = make()
-            with warnings.catch_warnings(record=True) as caught:
-                warnings.simplefilter("always")
+            with warnings.catch_warnings(action="ignore"):
                 default, model = _on_one_thread(_fitting(array))
-                given, _ = _on_one_thread(_fitting(array, model.ranks_, order=model.order_))
-            peers = _peers(array.transpose(model.order_), model.ranks_)
+            ordered = np.ascontiguousarray(array.transpose(model.order_))
             yield {
                 "Array": name,
                 "Cells": f"{array.size:.1e}",
                 "Highest rank": max(model.ranks_),
-                "Default": default,
-                "Given": given,
-                "TensorLy": min(
-                    _on_one_thread(peers[peer])[0] for peer in ("TensorLy", "TensorLy, randomized")
-                ),
-                "Warning": "not low-rank" if any("not low-rank" in str(w.message) for w in caught) else "",
+                "Default (s)": default,
+                **_beside_quickest(ordered, model.ranks_)[2],
             }
 
 
@@ -228,13 +229,24 @@ def _beside_peers(shape: Sequence[int], ranks: Any) -> dict[str, Any]:
     }
 
 
-def _on_one_thread(call: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
+def _beside_quickest(array: np.ndarray, ranks: Sequence[int]) -> tuple[str, Any, dict[str, float]]:
+    """The quickest peer's name and cores, and the speed-ups. A full SVD is hopeless on a long first mode."""
+    names = ["TensorLy, randomized", *["teneva"] * (len(array) <= 2 * ranks[0] + 10)]
+    runs = {name: _on_one_thread(_peers(array, ranks)[name]) for name in names}
+    name = min(runs, key=lambda name: runs[name][0])
+    peer, cores = runs[name]
+    auto, uniform = (_on_one_thread(_fitting(array, ranks, noise=noise))[0] for noise in ("auto", "uniform"))
+    return name, cores, {"Peer (s)": peer, "Speed-up": peer / auto, "With uniform noise": peer / uniform}
+
+
+def _on_one_thread(call: Callable[[], Any]) -> tuple[float, Any]:
     with threadpool_limits(1):
-        return timed(call, repeats, time.process_time)
+        seconds, result = timed(call, 1, time.process_time)
+        return min(seconds, timed(call, 2, time.process_time)[0]) if seconds < 1 else seconds, result
 
 
-def _fitting(array: Any, *ranks: Any, **options: Any) -> Callable[[], bt.BayesianTensorTrain]:
-    return lambda: bt.BayesianTensorTrain(*ranks, **options).fit(array)
+def _fitting(array: Any, *ranks: Any, **options: Any) -> Callable[[], BayesianTensorTrain]:
+    return lambda: BayesianTensorTrain(*ranks, **options).fit(array)
 
 
 def _peers(array: np.ndarray, ranks: Sequence[int]) -> dict[str, Callable[[], list[np.ndarray]]]:

@@ -218,10 +218,8 @@ def finish(chain: Chain, fit: Fit, settings: Settings) -> Fit:
     """Sweep on the data itself, unless the fit has converged there already."""
     if fit.converged and (isinstance(chain, TrainChain) or is_small(chain)):
         return fit
-    fit = converge(
-        chain, fit._replace(history=fit.history[-1:]), settings.tol, settings.max_iter, settings.report
-    )
-    return fit._replace(history=fit.history[-settings.max_iter :])
+    fit = fit._replace(history=fit.history[-1:])
+    return converge(chain, fit, settings.tol, settings.max_iter, settings.report)
 
 
 def _arena(chain: Chain, copy: TrainChain) -> Chain:

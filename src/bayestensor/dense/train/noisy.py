@@ -190,7 +190,8 @@ def robust_fit(
     ) -> WhitenedFit:
         observations = first.observations.of_part(whitening.source(first.source))
         scales = {axis: levels**-0.5 for axis, levels in whitening.levels.items()}
-        start = mapped(near.mean, scales) if near else None
+        # At given ranks the spectral start is the quicker.
+        start = mapped(near.mean, scales) if near and has_free_ranks else None
         return WhitenedFit(first.source, whitening, values, fitter(observations, order, cap, start))
 
     fit = first
@@ -204,9 +205,7 @@ def robust_fit(
     whitening, values = _revised(fit)
     if not whitening.levels and not len(values):
         return first, True
-    fit = refitted(
-        whitening, values, first.mean.order, near=first if fit is first and not len(values) else None
-    )
+    fit = refitted(whitening, values, first.mean.order)
     if not (has_free_ranks or len(values) or _weights_help(fit, first, slack=0)):
         return first, False
     # The order is searched for once the levels no longer hold what the caps left out.

@@ -166,7 +166,7 @@ class VariationalPosterior(Posterior):
         if frames is None:
             other._frames = self._frames
         else:
-            right = algebra.mirror(algebra.left_orthogonalize(algebra.mirror(frames))[0])
+            right = algebra.mirror(algebra.left_orthogonalize(algebra.mirror(frames), qr)[0])
             other._frames = _Frames(list(frames), [], right)
         return other
 
