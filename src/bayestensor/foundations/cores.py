@@ -55,7 +55,11 @@ def split(array: Array, rtol: float) -> list[Array]:
 
 def values_at(cores: Cores, indices: Array) -> Array:
     """The cells `(n,)` at `indices`, `(n, M)` in chain order."""
-    slices = [np.ascontiguousarray(core.transpose(1, 0, 2)) for core in cores]
+    slices, indices = [], indices.astype(np.intp)
+    for core, column in zip(cores, indices.T, strict=True):
+        if len(column) < core.shape[1]:  # Only the slices that are asked for are worth laying out.
+            core, column[:] = core[:, column], np.arange(len(column))
+        slices.append(np.ascontiguousarray(core.transpose(1, 0, 2)))
     block = cells_at_a_time(slices)
     values = np.empty(len(indices))
     for start in range(0, len(indices), block):

@@ -61,6 +61,12 @@ def unfoldings(
         yield (tile[cut:], tile[:cut], matrix.T) if flipped else (tile[:cut], tile[cut:], matrix)
 
 
+def core_parts(core: Array) -> Iterator[tuple[slice, Array]]:
+    """A core in runs of slices, so that work on a long one stays in the cache."""
+    step = max(1, _CACHED_CELLS // 4 // core[:, 0].size)
+    return ((slice(at, at + step), core[:, at : at + step]) for at in range(0, core.shape[1], step))
+
+
 def is_dask(array: Any) -> bool:
     """Every xarray has the method, and answers None unless Dask holds its cells."""
     return hasattr(array, "__dask_graph__") and array.__dask_graph__() is not None

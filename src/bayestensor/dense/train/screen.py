@@ -103,23 +103,34 @@ def _has_even_slices(squares: list[Array], fit: Fit) -> bool:
         low, high = mean / spare * chdtri(spare, (1 - tail, tail))
         if not max(low - slack, 0.0) < sums.min() <= sums.max() < high + slack:
             return False
-        if differ_notably(sums, np.full(len(sums), spare)):
+        # The score test for overdispersion mostly spares the search for the levels' prior.
+        excess = spare / 2 * (sums @ sums / len(sums) / mean**2 - 1) - 1
+        is_spread = excess > 2 * math.sqrt((2 + 12 / spare) / len(sums))
+        if is_spread and differ_notably(sums, np.full(len(sums), spare)):
             return False
     return True
 
 
 def _fitted_squares(cores: Cores) -> list[Array]:
     """For each mode of a train, the sum of squares of each slice."""
-    ended, gram = [], np.ones((1, 1))
-    for core in cores[::-1]:
-        ended.append((core.reshape(-1, len(gram)) @ gram).reshape(len(core), -1))
-        gram = ended[-1] @ core.reshape(len(core), -1).T
+    after = [np.ones((1, 1))]
+    for core in cores[:0:-1]:
+        parts = (np.ascontiguousarray(part) for _, part in blocks.core_parts(core))
+        after.append(sum(_ended(part, after[-1]) @ part.reshape(len(part), -1).T for part in parts))
     squares, gram = [], np.ones((1, 1))
-    for core in cores:
-        begun = (gram @ core.reshape(len(core), -1)).reshape(core.shape)
-        squares.append(_slice_products(begun, ended.pop()))
-        gram = begun.reshape(-1, core.shape[2]).T @ core.reshape(-1, core.shape[2])
+    for core, later in zip(cores, after[::-1], strict=True):
+        before, gram, shares = gram, np.zeros(later.shape), []
+        for _, part in blocks.core_parts(core):
+            part = np.ascontiguousarray(part)
+            begun = (before @ part.reshape(len(part), -1)).reshape(part.shape)
+            shares.append(_slice_products(begun, _ended(part, later)))
+            gram += begun.reshape(-1, len(gram)).T @ part.reshape(-1, len(gram))
+        squares.append(np.concatenate(shares))
     return squares
+
+
+def _ended(core: Array, gram: Array) -> Array:
+    return (core.reshape(-1, len(gram)) @ gram).reshape(len(core), -1)
 
 
 def _slice_products(core: Array, other: Array) -> Array:
