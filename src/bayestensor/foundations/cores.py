@@ -57,7 +57,7 @@ def values_at(cores: Cores, indices: Array) -> Array:
     """The cells `(n,)` at `indices`, `(n, M)` in chain order."""
     slices, indices = [], indices.astype(np.intp)
     for core, column in zip(cores, indices.T, strict=True):
-        if len(column) < core.shape[1]:  # Only the slices that are asked for are worth laying out.
+        if 0 < len(column) < core.shape[1]:  # Only the slices that are asked for are worth laying out.
             core, column[:] = core[:, column], np.arange(len(column))
         slices.append(np.ascontiguousarray(core.transpose(1, 0, 2)))
     block = cells_at_a_time(slices)

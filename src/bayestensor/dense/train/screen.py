@@ -5,6 +5,7 @@ slice. Their sum of squares there is the data's less the train's, and the data's
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from scipy.special import chdtri
@@ -113,7 +114,7 @@ def _has_even_slices(squares: list[Array], fit: Fit) -> bool:
 
 def _fitted_squares(cores: Cores) -> list[Array]:
     """For each mode of a train, the sum of squares of each slice."""
-    after = [np.ones((1, 1))]
+    after: list[Any] = [np.ones((1, 1))]
     for core in cores[:0:-1]:
         parts = (np.ascontiguousarray(part) for _, part in blocks.core_parts(core))
         after.append(sum(_ended(part, after[-1]) @ part.reshape(len(part), -1).T for part in parts))
