@@ -327,3 +327,12 @@ def test_any_longitude_is_answered_and_a_latitude_beyond_the_pole_is_refused(mod
     assert np.isfinite(model.predict(X, return_std=True)).all()
     with pytest.raises(ValueError, match="latitude"):
         model.predict(X.assign(lat=1e300))
+
+
+@pytest.mark.parametrize(("offset", "nu"), [(0.0, 2.5), (1.0, 0.5)])
+def test_a_map_is_smooth_only_where_new_places_bear_that_out(offset, nu):
+    rng = np.random.default_rng(0)
+    x, y, t = *rng.random((2, 50)).repeat(12, axis=1), rng.random(600)
+    level = np.sin(4 * x) * np.cos(3 * y) + rng.normal(0, offset, 50).repeat(12)
+    model = FunctionalTucker(2, field=False).fit(np.column_stack([x, y, t]), rng.normal(level + t**2, 0.02))
+    assert model.kernels_[0, 1].nu == nu

@@ -38,7 +38,7 @@ from bayestensor.entry.selection.fields import final_field, with_predicting_fiel
 from bayestensor.entry.selection.overfitting import polished
 from bayestensor.entry.selection.relevance import missed_modes, relevant_modes
 from bayestensor.entry.selection.search import FEW_SWEEPS, MANY_SWEEPS, WORTHWHILE
-from bayestensor.entry.selection.smoothness import LONG_CHAIN, with_best_smoothness
+from bayestensor.entry.selection.smoothness import LONG_CHAIN, with_best_place, with_best_smoothness
 from bayestensor.entry.selection.start import is_flat
 from bayestensor.entry.selection.structure import Structure, with_trend
 from bayestensor.foundations.typing import Array
@@ -173,7 +173,7 @@ def _modelled(start: Prepared, form: Form, options: Options, settings: Settings)
     choice = Choice(problem, resolution, options.choose_ranks, settings, alone, is_carried_on)
     chosen = ordering.choose_with_order(choice, form) if options.choose_order else choice.first(form)
     chosen = choice.final(chosen, needs_field=bool(options.field))
-    fit, overfits = polished(chosen.fit, settings)
+    fit, overfits = polished(with_best_place(chosen.fit), settings)
     if isinstance(form, TensorTrain):
         order = min(fit.form.order, fit.form.order[::-1]) if options.choose_order else form.order
         fit = ordering.facing(fit, order)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestensor.entry.data.blocks import N_FOLDS, Block, Observed, block_of
+from bayestensor.entry.data.blocks import N_FOLDS, Block, Observed, block_of, scrambled
 from bayestensor.entry.data.entries import Sums, Table, concatenated
 from bayestensor.foundations.typing import Array
 
@@ -55,6 +55,11 @@ class Patches(NamedTuple):
 def assigned(table: Table) -> Table:
     """With the folds of its scattered rows."""
     return table.changed(_assigned)
+
+
+def of_places(n_places: int) -> Array:
+    """The fold in which each is taken for a new place."""
+    return (scrambled([np.arange(n_places)]) % N_FOLDS).astype(np.int64)
 
 
 def holding_out(table: Table, patches: Patches | None, n_entries: int, fold: int | None) -> Table:

@@ -6,13 +6,13 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import linalg
 
-from bayestensor.entry.data.blocks import N_FOLDS, block_of, scrambled
+from bayestensor.entry.data.blocks import N_FOLDS, block_of
+from bayestensor.entry.data.folds import of_places
 from bayestensor.entry.field.neighbours import FOR_PREDICTING
 from bayestensor.entry.field.precision import Precision
 from bayestensor.entry.inference.ascent import TableFit
 from bayestensor.entry.inference.moments import Moments
 from bayestensor.entry.priors import PlacePrior
-from bayestensor.foundations.smoother import Sites
 from bayestensor.foundations.typing import Array
 
 KINDS = ("rows", "blocks", "places")
@@ -98,14 +98,13 @@ def checked(
     for mode, factor in enumerate(fit.factors):
         if not isinstance(factor.prior, PlacePrior):
             continue
-        # A place's readings reach its functions only through its site, so emptying that forgets them.
-        folds = (scrambled([np.arange(len(factor.mean))]) % N_FOLDS).astype(np.int64)
+        folds = of_places(len(factor.mean))
         by_cell = field and folds[field.readings.cells.sites[field.readings.seen, mode]]
         for fold in range(N_FOLDS):
             chosen = np.flatnonzero((folds[rows.index[mode]] == fold) & (rows.patch < 0))
             if not len(chosen):
                 continue
-            blind = factor.prior.posterior(Sites(*(part * (folds != fold)[:, None] for part in factor.sites)))
+            blind = factor.prior.without(factor.sites, folds == fold)
             without = replace(moments, means=list(moments.means), seconds=list(moments.seconds))
             without.means[mode], without.seconds[mode] = blind.mean, blind.second
             groups = () if by_cell is None else (by_cell, np.full(len(chosen), fold))

@@ -143,6 +143,7 @@ class PlacePrior(Prior):
     nugget: Array = field(kw_only=True)
     """(R,) the variance that each place has to itself."""
     places: Places = field(kw_only=True)
+    learns_nu: bool = field(default=False, kw_only=True)
 
     hyperparameters: ClassVar[tuple[str, ...]] = (*Prior.hyperparameters, "nugget")
 
@@ -176,6 +177,10 @@ class PlacePrior(Prior):
         freedom = np.einsum("srq,sqr->r", covariance, precision)
         second = packed.pack(covariance) + packed.outer(mean)
         return Smoothed(mean, second, solved.log_normaliser, gradient, freedom)
+
+    def without(self, sites: Sites, is_unread: Array) -> Smoothed:
+        """As if these places had no readings, which reach the functions only through their sites."""
+        return self.posterior(Sites(*(part * ~is_unread[:, None] for part in sites)))
 
     def moments_at(self, sites: Sites, coordinates: Array) -> tuple[Array, Array]:
         solved, parts = self._solved(sites), []

@@ -60,6 +60,7 @@ class Place:
             not given,
             nugget=np.full(1, _FIRST_NUGGET),
             places=places,
+            learns_nu=kernel.nu is None and not given,
         )
 
     def kernel(self, prior: Prior, order: Array) -> Matern:
