@@ -3,6 +3,8 @@
 import tempfile
 import time
 import warnings
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,9 @@ from threadpoolctl import threadpool_limits
 
 import bayestensor as bt
 from bayestensor.entry.inference import ascent
-from benchmarks.harness import table, timed, with_peak_memory
+from bayestensor.estimators.tables.functional import suited_model
+from benchmarks.functional_accuracy import checked
+from benchmarks.harness import processor_time, table, timed, with_peak_memory
 from benchmarks.readings import BoostedTrees, readings, rms
 
 
@@ -168,3 +172,82 @@ def functional_shapes():
                 f"{name}RMSE": error,
             }
         yield row
+
+
+def _friedman(x):
+    return 10 * np.sin(np.pi * x[:, 0] * x[:, 1]) + 20 * (x[:, 2] - 0.5) ** 2 + 10 * x[:, 3] + 5 * x[:, 4]
+
+
+def _sum_of_waves(x):
+    return 5 * np.sin(3 * x + np.arange(x.shape[1])).sum(axis=1) + 10 * x[:, 0] * x[:, 1]
+
+
+def _chain_of_pairs(x):
+    return 5 * np.sin(3 * (x[:, 1:] + x[:, :-1])).sum(axis=1)
+
+
+def _wide_table(signal, n_columns, seed):
+    """Training rows and readings; test rows, their signal and readings."""
+    rng = np.random.default_rng(seed)
+    x = rng.random((4000, n_columns))
+    X, y = x[:, rng.permutation(n_columns)], rng.normal(clean := signal(x))
+    return X[:2000], y[:2000], X[2000:], clean[2000:], y[2000:]
+
+
+@table
+def functional_wide():
+    """Wide tables beside LightGBM.
+
+    2,000 rows of uniform columns in random order, with noise 1. Friedman's function uses five of them; the
+    others use all. The form is the command line's choice, whose time is included. Errors are to the signal.
+    """
+    bt.FunctionalTucker().fit(*_wide_table(_friedman, 6, 0)[:2])
+    cases = {"Friedman's": (_friedman, (12, 20, 50)), "A sum": (_sum_of_waves, (12, 30))}
+    for name, (signal, widths) in (cases | {"Pairs in a chain": (_chain_of_pairs, (12,))}).items():
+        for n_columns in widths:
+            X, y, X_test, clean, _ = _wide_table(signal, n_columns, 100 + n_columns)
+            seconds, model = timed(lambda X=X, y=y: suited_model(X, y)().fit(X, y))
+            peer_seconds, peer = timed(lambda X=X, y=y: BoostedTrees().fit(X, y))
+            error = rms(model.predict(X_test) - clean)
+            yield {
+                "signal": name,
+                "columns": n_columns,
+                "form": type(model).__name__.removeprefix("Functional"),
+                "RMSE": round(error, 3),
+                "over LightGBM's": round(error / rms(peer.predict(X_test) - clean), 2),
+                "fit, s": round(seconds, 1),
+                "over its time": round(seconds / peer_seconds, 2),
+            }
+
+
+@table
+def functional_idle_columns():
+    """Friedman's function among idle columns, in each form.
+
+    The same tables, over three seeds. Coverage is that of the 90% interval.
+    """
+    for kind, n_columns in product(
+        (bt.FunctionalTucker, bt.FunctionalCP, bt.FunctionalTensorTrain), (10, 11, 20, 50)
+    ):
+        runs = []
+        for seed in range(200, 203):
+            X, y, X_test, clean, y_test = _wide_table(_friedman, n_columns, seed)
+            seconds, model = processor_time(partial(kind().fit, X, y))
+            rows = checked(model, X_test, y_test)
+            runs.append(
+                (
+                    n_columns - len(model.idle_columns_),
+                    rms(y_test - rows.error - clean),
+                    rows.held.mean(),
+                    seconds,
+                )
+            )
+        kept, errors, held, seconds = np.transpose(runs)
+        yield {
+            "model": kind.__name__,
+            "columns": n_columns,
+            "most kept": int(kept.max()),
+            "worst RMSE": round(errors.max(), 3),
+            "coverage, %": round(100 * held.mean(), 1),
+            "longest fit, CPU s": round(seconds.max(), 1),
+        }

@@ -229,6 +229,13 @@ def _renumber(index: Array, n_sites: int) -> tuple[Array, Array]:
     return sites.astype(np.uint32), local.astype(np.uint32)
 
 
+def lots(keys: Array) -> Array:
+    """For a sample of entries, from their cells' keys. A few cells may hold them all, so each has its own."""
+    _, first, cell = np.unique(keys, return_index=True, return_inverse=True)
+    turn = np.arange(len(keys)) - first[cell]
+    return np.where(turn > 0, scrambled([keys, turn]), keys)
+
+
 def scrambled(keys: list[Array]) -> Array:
     """A hash of each row of keys, by multiplying and folding."""
     state = np.ones(len(keys[0]), np.uint64)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestensor.entry.data.blocks import N_FOLDS, Block, Observed, block_of, scrambled
+from bayestensor.entry.data.blocks import N_FOLDS, Block, Observed, block_of, lots, scrambled
 from bayestensor.entry.data.entries import Sums, Table, concatenated
 from bayestensor.foundations.typing import Array
 
@@ -93,7 +93,7 @@ def _held_out(patches: Patches | None, thinning: int, block: Observed) -> Sums:
         block.patch_fold == block.held_out, -1 if patches is None else patches.number[block.cell], -1
     )
     # A row whose coordinates were filled in checks the filling more than the fit.
-    rows = (count > 0) & ((key >> 16) % thinning == 0) & (block.gaps == 0)
+    rows = (count > 0) & ((lots(key) >> 16) % thinning == 0) & (block.gaps == 0)
     ends = (block.target, block.target) if block.excess is None else block.excess[:2]
     values = key, block.target, count, patch, *ends, np.broadcast_to(block.information, len(key))
     return tuple(part[rows] for part in (*values, *map(block.site, range(len(block.sites)))))

@@ -269,5 +269,5 @@ def _trusted_step(gradient: Array, information: Array, trust: float) -> tuple[Ar
     values, vectors = np.linalg.eigh(information)
     ridges = np.append(0, np.geomspace(1e-2, 1e8, 41))
     steps = (gradient @ vectors / (values + ridges[:, None])) @ vectors.T
-    step = steps[np.argmax(np.abs(steps).max(axis=1) <= trust)]
+    step = next(iter(steps[np.abs(steps).max(axis=1) <= trust]), steps[-1])
     return step, float(step @ (gradient - information @ step / 2)) + np.finfo(float).tiny

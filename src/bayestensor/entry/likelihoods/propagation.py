@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from bayestensor.entry.data.blocks import Excess, Observed, scrambled
+from bayestensor.entry.data.blocks import Excess, Observed, lots, scrambled
 from bayestensor.entry.data.entries import Sums, Table, concatenated
 from bayestensor.entry.field.precision import Precision
 from bayestensor.entry.field.readings import Profile, weights
@@ -196,7 +196,7 @@ def _sampled(cavities: Cavities, thinning: int, block: Observed) -> Sums:
     of_site, of_row = (0 * noise, 0) if block.excess is None else block.excess[2:4]
     assert block.reading is not None
     own = block.reading, block.censored, block.separate(block.copies), block.target
-    rows = (key % thinning == 0) & (block.copies > 0) & (block.gaps == 0)
+    rows = (lots(key) % thinning == 0) & (block.copies > 0) & (block.gaps == 0)
     return tuple(
         part[rows] for part in (key, *own, mean, variance, noise + of_row, of_site, np.column_stack(sites))
     )
