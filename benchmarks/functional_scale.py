@@ -43,7 +43,7 @@ def functional_distinct():
 
     Three columns at rank 5, each fit in a new process. Memory is that of the whole process, data included.
     """
-    for n_rows, nu, n_threads in [(10**5, 0.5, 2), (10**6, 0.5, 2), (10**6, 0.5, 1), (10**6, 2.5, 2)]:
+    for n_rows, nu, n_threads in [(10**5, 0.5, 2), (10**6, 0.5, 2)]:
         memory, (total, sweep) = with_peak_memory(_distinct, n_rows, nu, n_threads)
         yield {
             "rows": f"{n_rows:,}",
