@@ -59,6 +59,14 @@ def test_each_kind_is_found_fitted_in_partitions_and_saved(kind, tmp_path):
     assert_allclose(partitioned.predict(NEW), mean, rtol=1e-3, atol=1e-4)
 
 
+def test_many_trials_in_few_cells_give_their_chances():
+    rng = np.random.default_rng(1)
+    switches = rng.integers(2, size=(20_000, 3))
+    chance = 0.1 + 0.25 * switches.sum(axis=1)
+    model = bt.FunctionalTucker().fit(switches, rng.random(20_000) < chance)
+    assert_allclose(model.predict([[0, 0, 0], [1, 1, 1]]), [0.1, 0.85], atol=0.02)
+
+
 def test_even_noise_stays_gaussian_though_all_readings_are_whole_and_positive():
     model = fitted(X, np.round(100 + 20 * SIGNAL + 4 * NOISE)[TRAIN])
     assert (model.likelihood_, model.noise_by_) == ("gaussian", None)

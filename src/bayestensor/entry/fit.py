@@ -94,11 +94,9 @@ class Model:
         n_targets, targets = len(latents.likelihoods), []
         for k, likelihood in enumerate(latents.likelihoods):
             own = checks.where(checks.last_site == k) if n_targets > 1 else checks
-            own_noise, n_entries = (
-                noise + latents.components.by_target[k],
-                self.prepared.source.survey.n_entries[k],
-            )
-            target = CheckedTarget.of(likelihood, own, own_noise, field is not None, n_entries)
+            own_noise = noise + latents.components.by_target[k]
+            n_readings = self.prepared.source.survey.n_measurements[k]
+            target = CheckedTarget.of(likelihood, own, own_noise, field is not None, n_readings)
             is_linear = isinstance(likelihood, Gaussian)
             targets.append(
                 target if is_linear else target.unbiased(self.sample.of_target(k, n_targets), own_noise)

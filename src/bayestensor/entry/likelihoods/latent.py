@@ -23,6 +23,8 @@ class Survey(NamedTuple):
     """What each target's readings are. The counts are of entries."""
 
     n_entries: Array
+    n_measurements: Array
+    """With each replicate by itself."""
     not_positive: Array
     """Those that this likelihood does not allow; and so on."""
     not_count: Array
@@ -58,7 +60,7 @@ def _surveyed(n_targets: int, block: Observed) -> Sums:
         ~Count.allows(values) & exact | (values < 0),
         ~(Binary.allows(values) & exact),
     ]
-    terms = [None, *refused, values == 0, ~exact, np.abs(values)]
+    terms = [None, block.separate(block.copies), *refused, values == 0, ~exact, np.abs(values)]
     gaps = (np.bitwise_or.reduce(block.gaps).astype(np.int64) >> np.arange(GAP_BITS)) & 1
     return *(np.bincount(at, term, n_targets) for term in terms), gaps, np.sum(~block.bound)
 

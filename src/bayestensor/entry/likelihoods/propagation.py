@@ -176,7 +176,9 @@ class Sample(NamedTuple):
     @classmethod
     def of(cls, table: Table, cavities: Cavities, n_entries: int) -> Self:
         key, *parts = table.reduced(partial(_sampled, cavities, 1 + n_entries // _SAMPLED), concatenated)
-        return cls(*parts).where(np.lexsort([parts[0], key]))
+        # The first rows must be a fair sample too, and not the lowest readings of one cell.
+        order = np.lexsort([parts[0], key])
+        return cls(*parts).where(order[np.argsort(lots(key[order]))])
 
     @property
     def spread(self) -> float:

@@ -14,7 +14,9 @@ from bayestensor.entry.predictive.distribution import Calibration
 from bayestensor.foundations.mixtures import Mixture
 from bayestensor.foundations.typing import Array
 
-_DRAWS, _ROUNDS = 4, 3
+# For each held-out measurement; or for so many in all, spread over the entries by their weights.
+_DRAWS, _MOST_MEASUREMENTS = 4, 2**15
+_ROUNDS = 3
 # The prior standard deviation of a shift, in those of a prediction.
 _SHIFT = 0.5
 _NEWTON_STEPS, _NUDGE = 4, 0.02
@@ -81,13 +83,18 @@ def _calibrated(checks: Checks, noise: float, has_field: bool, n_readings: float
     is_open = checks.lower < checks.upper
     if not is_open.any():
         return calibrated(checks, noise, has_field, n_readings)
-    exact, drawn = checks.where(~is_open), checks.where(np.flatnonzero(is_open).repeat(_DRAWS))
-    strata = np.arange(len(drawn.weight)) % _DRAWS
-    quantiles = (strata + np.random.default_rng(0).random(len(strata))) / _DRAWS
+    weight = checks.weight[is_open]
+    counts = _DRAWS * (weight * min(_MOST_MEASUREMENTS / weight.sum(), 1)).astype(int).clip(1)
+    exact, drawn = checks.where(~is_open), checks.where(np.flatnonzero(is_open).repeat(counts))
+    strata, n_draws = (
+        np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts),
+        counts.repeat(counts),
+    )
+    quantiles = (strata + np.random.default_rng(0).random(len(strata))) / n_draws
     variance = drawn.variance + noise * drawn.noise
     for _ in range(_ROUNDS):
         target = intervals.drawn(drawn.mean, np.sqrt(variance), drawn.lower, drawn.upper, quantiles)
-        filled = Checks.joined([exact, drawn._replace(target=target, weight=drawn.weight / _DRAWS)])
+        filled = Checks.joined([exact, drawn._replace(target=target, weight=drawn.weight / n_draws)])
         calibration = calibrated(filled, noise, has_field, n_readings)
         prediction = calibration.prediction(drawn.mean, drawn.variance, drawn.noise)
         variance = prediction.signal + prediction.noise

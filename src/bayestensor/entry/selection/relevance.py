@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 from scipy import special
 
-from bayestensor.entry.data.blocks import Observed, scrambled
+from bayestensor.entry.data.blocks import Observed, lots, scrambled
 from bayestensor.entry.data.entries import Sums, Table, concatenated
 from bayestensor.entry.data.problem import Problem
 from bayestensor.entry.forms import CP, Form, TensorTrain, Tucker
@@ -113,9 +113,7 @@ def _n_measurements(block: Observed) -> Sums:
 def _sampled(predicted: Predicted, share: float, block: Observed) -> Sums:
     parts = [block] if block.idle is None else [block, block.idle]
     sites = [part.site(mode) for part in parts for mode in range(len(part.sites))]
-    # A few cells may hold all the entries, so each entry draws its own lot, by its turn in its cell.
-    _, first, cell = np.unique(scrambled(sites), return_index=True, return_inverse=True)
-    key = scrambled([*sites, np.arange(len(cell)) - first[cell] + _SALT])
+    key = lots(scrambled([*sites, _SALT]))
     times = (share * block.separate(block.copies) + key / 2.0**64).astype(int) * (block.weight > 0)
     values = block.working - (predicted(block) if predicted else 0)
     return tuple(part.repeat(times) for part in (key, values, *sites))
