@@ -176,7 +176,7 @@ def summary(model: Any) -> dict[str, str]:
         shape = " × ".join(map(str, found["shape"]))
         lines["data"] = f"{shape}, {count:,} cells" + (f" ({gaps:.1%} missing)" if gaps > 0 else "")
     else:
-        used = [name for name in names if name not in found["idle"]]
+        used = [mode.name for mode in active_modes(model)]
         lines["data"] = f"{found['target']} by {', '.join(used)}; {count:,} rows"
         lines["data"] += f", {found['n_incomplete']:,} with a missing coordinate" * bool(
             found["n_incomplete"]
