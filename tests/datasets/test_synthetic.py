@@ -2,7 +2,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from bayestensor.datasets.synthetic import paper_array, paper_surface, random_train
+from bayestensor.datasets.synthetic import (
+    paper_array,
+    paper_surface,
+    random_train,
+    surface_first_factor,
+    surface_second_factor,
+)
 
 
 def test_the_papers_array_has_its_ranks_spectrum_and_noise():
@@ -21,8 +27,9 @@ def test_one_rank_is_clipped_and_an_impossible_list_refused():
         random_train((2, 5, 5), (3, 3), 0)
 
 
-def test_the_papers_surface_follows_its_formula():
+def test_the_papers_surface_is_the_product_of_its_factors_at_their_known_values():
     X, y, clean = paper_surface(random_state=0)
-    s, t = X.T * np.pi
-    assert_allclose(clean, np.sin(2 * s) ** 2 * np.cos(2 * s) * np.exp(-2 * X[:, 1]) * np.sin(1.5 * t))
+    assert_allclose(clean, surface_first_factor(X[:, 0]) * surface_second_factor(X[:, 1]))
+    assert_allclose(surface_first_factor(np.array([1 / 6, 1 / 4, 1 / 3])), [3 / 8, 0, -3 / 8], atol=1e-12)
+    assert_allclose(surface_second_factor(np.array([1 / 3, 2 / 3, 1])), [0.51342, 0, -0.13534], atol=1e-5)
     assert (y - clean).std() == pytest.approx(0.02, rel=0.1)

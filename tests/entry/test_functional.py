@@ -28,7 +28,7 @@ def model(request):
 
 
 @pytest.mark.filterwarnings("ignore")
-@parametrize_with_checks([kind(ranks=1, kernels=Matern(0.5), tol=0.02) for kind in MODELS])
+@parametrize_with_checks([MODELS[0](), *(kind(1, kernels=Matern(0.5), tol=0.02) for kind in MODELS[1:])])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 

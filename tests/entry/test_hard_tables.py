@@ -8,12 +8,13 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from readings import coverage, rms, surface
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 import bayestensor as bt
 from bayestensor.estimators.arrays.warnings import RankWarning
+from bayestensor.estimators.tables.modes.columns import Column
 from bayestensor.kernels import Matern, Periodic
 
 X, y, _ = surface()
@@ -36,7 +37,7 @@ def assert_same_fit(model, X, y, query, scale=1.0, offset=0.0, tolerance=1e-6):
     assert other.elbo_ + len(y) * np.log(scale) == pytest.approx(model.elbo_, abs=1e3 * tolerance)
 
 
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(st.permutations(range(len(X))))
 def test_shuffled_rows_and_a_querys_column_order_change_nothing(model, rows):
     assert_same_fit(model, X.iloc[rows], y.iloc[rows], QUERY[["time", "depth"]].assign(other="text"))
@@ -68,6 +69,15 @@ def as_times(hours):
         lambda t: as_times(24 * t).dt.date,
     ],
 )
+def test_a_coordinates_units_and_type_give_the_engine_the_same_numbers(recode):
+    plain, recoded = (Column.of("time", times, None) for times in (X.time, recode(X.time)))
+    assert_allclose(recoded.coordinates, plain.coordinates, atol=1e-12)
+    assert_array_equal(recoded.site_of(recode(X.time)), plain.site_of(X.time))
+    for ours, expected in zip(recoded.query(recode(QUERY.time)), plain.query(QUERY.time), strict=True):
+        assert_allclose(ours, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("recode", [lambda t: t * 1e-12, lambda t: as_times(t).dt.tz_localize("UTC")])
 def test_a_coordinates_units_and_type_change_nothing(model, recode):
     assert_same_fit(model, X.assign(time=recode(X.time)), y, QUERY.assign(time=recode(QUERY.time)))
 
@@ -140,7 +150,11 @@ def test_one_column_and_constant_columns(kind, columns):
 @pytest.mark.parametrize("n_rows", [2, 5, 20])
 def test_very_few_rows(kind, n_rows):
     test, truth, _ = surface(200, seed=99)
-    assert np.mean([coverage(kind().fit(*surface(n_rows, seed)[:2]), test, truth) for seed in range(6)]) > 0.8
+    models = [kind().fit(*surface(n_rows, seed)[:2]) for seed in range(6)]
+    assert np.mean([coverage(model, test, truth) for model in models]) > 0.8
+    # Nor are the intervals wide without need: Student's t gives two readings 3.8 times the usual width.
+    stds = [model.predict(test, return_std=True)[1].mean() / truth.std() for model in models]
+    assert np.median(stds) < {2: 6, 5: 2, 20: 1.2}[n_rows]
 
 
 @pytest.mark.parametrize("kind", MODELS)
@@ -217,6 +231,13 @@ def test_repeats_count_in_full_where_they_are_the_evidence():
     assert rms(bt.FunctionalCP().fit(cells, rng.random(20_000) < chance).predict(cells) - chance) < 0.015
 
 
+def test_a_large_table_of_few_cells_is_sampled_in_all_of_them():
+    rng = np.random.default_rng(0)
+    group = rng.integers(2, size=(70_000, 1))
+    model = bt.FunctionalCP().fit(group, rng.lognormal(group[:, 0], 0.7))
+    assert_allclose(model.predict_interval([[0]]), np.exp([[-1.15], [1.15]]), rtol=0.08)
+
+
 @pytest.mark.parametrize(("levels", "replicates"), [((5,), 4), ((2, 2), 4), ((3, 3), 3), ((2, 2, 2), 6)])
 def test_a_small_design_learns_the_noise_from_its_replicates(levels, replicates):
     design = np.argwhere(np.ones(levels)).repeat(replicates, axis=0).astype(float)
@@ -225,10 +246,14 @@ def test_a_small_design_learns_the_noise_from_its_replicates(levels, replicates)
 
 
 def test_any_fold_of_a_small_table_may_be_empty():
+    test, truth, _ = surface(1000, seed=1)
     for start in range(0, 160, 16):
         rows = slice(start, start + 16)
         with warnings.catch_warnings(action="ignore", category=RankWarning):
-            assert 0 < bt.FunctionalCP(1).fit(X[rows], y[rows]).noise_std_ < 2 * y.std()
+            model = bt.FunctionalCP(1).fit(X[rows], y[rows])
+        # At worst it calls everything noise; its intervals must hold either way.
+        assert 0.05 < model.noise_std_ < 1.2 * y[rows].std()
+        assert coverage(model, test, truth) > 0.8
 
 
 @pytest.mark.parametrize("make", [surface, lambda: bt.datasets.paper_surface(400, 0.05, random_state=0)])

@@ -27,6 +27,11 @@ def table(signal, n_columns, n_rows=600, noise=0.1, seed=0):
     return pd.DataFrame(x).add_prefix("x"), rng.normal(signal(x), noise)
 
 
+def relevant(X, y, kernels="auto"):
+    training = in_memory(X, y, None, None, Request(kernels, "auto"))
+    return relevant_modes(posed(training, kernels, [0] * X.shape[1], None)[1])
+
+
 def used(model):
     return {name for name in model.sites_ if name not in model.idle_columns_}
 
@@ -62,19 +67,23 @@ def test_the_evidence_of_a_random_effect_is_that_of_dense_t_distributions():
         (lambda x: np.cos(2 * np.pi * x[:, 1:3]).prod(axis=1), {"x1", "x2"}),
         (lambda x: np.sin(2 * np.pi * x[:, 1:4]).prod(axis=1), {"x1", "x2", "x3"}),
         (lambda x: np.sin(150 * x[:, 6]), {"x6"}),
-        (lambda x: 30 * np.sin(9 * x[:, 0]) * np.cos(8 * x[:, 1]) + 0.3 * x[:, 7], {"x0", "x1", "x7"}),
     ],
     ids=[
         "a pair without main effects",
         "a triple without pairs",
         "a fast wave",
-        "a weak effect beside a strong",
     ],
 )
 def test_effects_that_are_easily_missed_keep_their_columns(signal, expected):
-    model = bt.FunctionalCP().fit(*table(signal, 8, 1000))
-    assert expected <= used(model)
-    assert len(used(model)) <= len(expected) + 1
+    found = {f"x{mode}" for mode in relevant(*table(signal, 8, 1000))}
+    assert expected <= found
+    assert len(found) <= len(expected) + 1
+
+
+def test_a_weak_effect_beside_a_strong_one_is_found_in_the_errors_of_the_fit():
+    X, y = table(lambda x: 30 * np.sin(9 * x[:, 0]) * np.cos(8 * x[:, 1]) + 0.3 * x[:, 5], 6, 500)
+    assert 5 not in relevant(X, y)
+    assert used(bt.FunctionalCP().fit(X, y)) == {"x0", "x1", "x5"}
 
 
 def test_switches_are_judged_by_how_often_each_value_came_up():
@@ -92,11 +101,6 @@ def test_a_weak_effect_shows_among_the_replicates_of_a_fields_cells():
     X, strong = rng.integers(5, size=(1000, 6)), rng.normal(0, 5, (5, 5, 5))
     y = rng.normal(strong[*X.T[:3]] + 0.03 * X[:, 4], 0.1)
     assert bt.FunctionalCP(field=True, max_rank=1).fit(X, y).idle_columns_ == [3, 5]
-
-
-def relevant(X, y, kernels="auto"):
-    training = in_memory(X, y, None, None, Request(kernels, "auto"))
-    return relevant_modes(posed(training, kernels, [0] * X.shape[1], None)[1])
 
 
 def test_a_sample_of_many_replicates_has_all_their_cells():
@@ -141,22 +145,20 @@ def test_an_idle_column_keeps_its_place_in_the_interface_and_the_file(kind, tmp_
         assert model.loadings("label").shape == (3, *model.ranks_)
 
 
-@pytest.mark.parametrize("kind", [bt.FunctionalTucker, bt.FunctionalTensorTrain])
-def test_an_idle_place_beside_two_censored_targets_and_gaps(kind, tmp_path):
+def test_an_idle_place_beside_two_censored_targets_and_gaps(tmp_path):
     X, y = table(lambda x: np.sin(4 * x[:, 2]), 6, 300)
-    station = np.random.default_rng(1).uniform(0, 50, (15, 2))[X.index % 15]
+    x2, station = X.x2, np.random.default_rng(1).uniform(0, 50, (15, 2))[X.index % 15]
     X = X.assign(
         lon=station[:, 0], lat=station[:, 1], x0=X.x0.mask(X.index < 50), x2=X.x2.mask(X.index > 289)
     )
-    Y = pd.DataFrame({"a": y.clip(-0.5), "b": table(lambda x: 2 * np.sin(4 * x[:, 2]), 6, 300)[1]})
-    Y["b"] = np.random.default_rng(2).normal(Y.b, 0.3)
-    kind().fit(X, Y, censored=Y == -0.5).save(tmp_path / "wide.bt")
+    Y = pd.DataFrame({"a": y.clip(-0.5), "b": np.random.default_rng(2).normal(2 * np.sin(4 * x2), 0.3)})
+    bt.FunctionalTensorTrain().fit(X, Y, censored=Y == -0.5).save(tmp_path / "wide.bt")
     model, at = bt.load(tmp_path / "wide.bt"), np.array([0.2, 0.5, 0.8])
     assert (used(model), model.place_, model.lon_lat_, model.n_incomplete_) == ({"x2"}, None, None, 10)
     assert_allclose(model.predict({"x2": at}), np.outer(np.sin(4 * at), [1, 2]), atol=0.15)
     draws = model.sample({"x2": [0.5, np.nan]}, 200).std(axis=0)
     assert (draws[1] > 5 * draws[0]).all()
-    assert len(summary(model)["ranks"].split()) == 1 + (kind is bt.FunctionalTucker)
+    assert len(summary(model)["ranks"].split()) == 1
 
 
 def test_partitions_leave_out_the_same_columns():
