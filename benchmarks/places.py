@@ -110,8 +110,8 @@ def places_accuracy():
 def places_speed():
     """Maps: time beside kriging.
 
-    The same fits, and the first prediction of mean and standard deviation at all test rows. GPBoost is not run on
-    the satellite table, which it had not fitted after 370 s.
+    The same fits, and the first prediction of mean and standard deviation at all test rows. GPBoost is not
+    run on the satellite table, which it had not fitted after 370 s.
     """
     _load_compiled_loops()
     for name in TABLES:

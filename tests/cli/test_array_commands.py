@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 import bayestensor as bt
-from bayestensor.cli import reconstruct
+from bayestensor.cli.actions import reconstruct
 from bayestensor.files.arrays import read as arrays
 from bayestensor.files.arrays import stored
 

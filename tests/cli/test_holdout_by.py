@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import bayestensor as bt
-from bayestensor.cli import fit
+from bayestensor.cli.actions import fit
 from bayestensor.files.tables import partitions
 
 FIT = "--target temperature --modes lon,lat,date --ranks 1 --no-field --likelihood gaussian --noise-by none"

@@ -19,8 +19,8 @@ from bayestensor.entry.inference.ascent import Settings, ascent
 from bayestensor.entry.inference.noise import Noise
 from bayestensor.entry.inference.sweep import sweep
 from bayestensor.entry.priors import MaternPrior
-from bayestensor.entry.selection import growth
-from bayestensor.entry.selection.start import warm_fit
+from bayestensor.entry.selection.ranks import growth
+from bayestensor.entry.selection.ranks.start import warm_fit
 from bayestensor.foundations import packed
 
 FORMS = [

@@ -28,7 +28,7 @@ from bayestensor.entry.inference.ascent import Settings, put_on, settle
 from bayestensor.entry.inference.noise import Noise
 from bayestensor.entry.inference.sweep import sweep
 from bayestensor.entry.priors import CategoricalPrior, MaternPrior
-from bayestensor.entry.selection import growth
+from bayestensor.entry.selection.ranks import growth
 
 # With so few cells, each is conditioned on all before it, and nothing is approximate.
 EXACT_CELLS = sum(FOR_FITTING.values()) + 1

@@ -11,7 +11,7 @@ from scipy.signal import lfilter
 
 import bayestensor as bt
 from bayestensor.entry.predictive.walks import Walk
-from bayestensor.entry.selection.series import Series
+from bayestensor.entry.selection.terms.series import Series
 from bayestensor.kernels import Cycle, Matern, Periodic, Trend
 
 NOISE = np.random.default_rng(0).normal(size=600)

@@ -9,8 +9,8 @@ from readings import coverage, rms
 from scipy import stats
 
 import bayestensor as bt
-from bayestensor.entry.selection import anova
-from bayestensor.entry.selection.relevance import relevant_modes
+from bayestensor.entry.selection.terms import anova
+from bayestensor.entry.selection.terms.relevance import relevant_modes
 from bayestensor.estimators.description import summary
 from bayestensor.estimators.tables.data.training import Request, in_memory
 from bayestensor.estimators.tables.functional import suited_model

@@ -1,4 +1,4 @@
-"""The commands and their flags. Each hands over to `run` in the module of its name."""
+"""The commands and their flags. Each hands over to `run` in the module of its name under `actions`."""
 
 from importlib import import_module
 from typing import Any
@@ -15,7 +15,7 @@ def _run(command: str, as_json: bool, **flags: Any) -> None:
     """Flags that were not given are left out, so that each default stands in one place: where it is used."""
     given = {name: value for name, value in flags.items() if value is not None}
     with warnings_as_notes() as warned:
-        outcome = import_module(f"bayestensor.cli.{command}").run(**given)
+        outcome = import_module(f"bayestensor.cli.actions.{command}").run(**given)
     outcome.notes = outcome.notes + warned
     outcome.print(as_json)
 

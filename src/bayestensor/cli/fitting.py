@@ -7,9 +7,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from bayestensor.cli.info import describe
+from bayestensor.cli.actions.info import describe
+from bayestensor.cli.actions.report import write_page
 from bayestensor.cli.printing import Outcome, warnings_as_notes, with_flags
-from bayestensor.cli.report import write_page
 from bayestensor.estimators.assessment import Assessment, assess, measurements
 
 MOST_TESTED = 100_000

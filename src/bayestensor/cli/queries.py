@@ -72,8 +72,6 @@ def as_queries(model: Any, rows: pd.DataFrame) -> tuple[Any, list[str]]:
     columns, notes, active = {}, [], {mode.key for mode in active_modes(model)}
     for mode, column in zip(modes_of(model), reading_of(model).modes, strict=True):
         if mode.key not in active:
-            # Any known value gives the same answer.
-            columns[mode.key] = mode.as_query(pd.Series(mode.values[0], rows.index))
             continue
         values = rows[column.name]
         if column.kind == "label":

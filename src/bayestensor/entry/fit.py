@@ -8,43 +8,34 @@
 6. If the model shows varying noise, a missed mode, or that the second step was misled, go through them again.
 """
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from bayestensor.entry.data.blocks import N_FOLDS
 from bayestensor.entry.data.problem import Problem
 from bayestensor.entry.data.resolution import Resolution
 from bayestensor.entry.field.field import Field
-from bayestensor.entry.field.precision import Precision
 from bayestensor.entry.forms import Form, TensorTrain, Tucker
 from bayestensor.entry.inference.ascent import Settings, TableFit, put_on, settle
-from bayestensor.entry.likelihoods import Gaussian, propagation
-from bayestensor.entry.likelihoods.propagation import Cavities, Sample
-from bayestensor.entry.predictive.checks import Checks, checked
+from bayestensor.entry.likelihoods import propagation
+from bayestensor.entry.model import Model, held_out_checks
 from bayestensor.entry.predictive.components import Components
-from bayestensor.entry.predictive.discrepancy import Discrepancy
-from bayestensor.entry.predictive.distribution import Calibration
-from bayestensor.entry.predictive.posterior import Latent, Posterior, relative_noise
+from bayestensor.entry.predictive.posterior import Posterior
 from bayestensor.entry.predictive.targets import CheckedTarget
-from bayestensor.entry.predictive.walks import Walk
 from bayestensor.entry.preparation import SETTLED, Prepared, Source, prepared, screened
 from bayestensor.entry.priors.structural import StructuralPrior
-from bayestensor.entry.selection import ordering
-from bayestensor.entry.selection.choice import Choice, Chosen, white_noise
+from bayestensor.entry.selection.choice import Choice
 from bayestensor.entry.selection.fields import final_field, with_predicting_field
 from bayestensor.entry.selection.overfitting import polished
-from bayestensor.entry.selection.relevance import missed_modes, relevant_modes
-from bayestensor.entry.selection.search import FEW_SWEEPS, MANY_SWEEPS, WORTHWHILE
-from bayestensor.entry.selection.smoothness import LONG_CHAIN, with_best_place, with_best_smoothness
-from bayestensor.entry.selection.start import is_flat
-from bayestensor.entry.selection.structure import Structure, with_trend
+from bayestensor.entry.selection.ranks import ordering
+from bayestensor.entry.selection.ranks.search import FEW_SWEEPS, WORTHWHILE
+from bayestensor.entry.selection.ranks.start import is_flat
+from bayestensor.entry.selection.terms.relevance import missed_modes, relevant_modes
+from bayestensor.entry.selection.terms.smoothness import LONG_CHAIN, with_best_place, with_best_smoothness
+from bayestensor.entry.selection.terms.structure import with_trend
 from bayestensor.foundations.typing import Array
 
-# Further folds are held out in turn until the error bars rest on this many rows.
-_ENOUGH_HELD_OUT = 1000
 _MOST_REVISIONS = 3
 # NumPy's limit.
 _MOST_CORE_AXES = 64
@@ -61,47 +52,6 @@ class Options(NamedTuple):
     """None leaves it to the held-out rows."""
     keep_outliers: bool
     find_noise_mode: bool
-
-
-@dataclass(frozen=True)
-class Model:
-    """Of the latent: share × tensor + field."""
-
-    prepared: Prepared
-    fit: TableFit
-    share: float
-    field: Precision | None
-    checks: Checks
-    converged: bool
-    limited: bool
-    structure: Structure
-
-    @property
-    def cavities(self) -> Cavities:
-        moments, noise = self.fit.moments(), white_noise(self.fit)
-        if self.field is not None:
-            return Cavities.of(self.field, self.fit.entries, moments, self.share)
-        return Cavities(noise.variance, noise.precision_by_site, moments)
-
-    @cached_property
-    def sample(self) -> Sample:
-        return Sample.of(self.prepared.latents.table, self.cavities, self.prepared.source.problem.n_entries)
-
-    @cached_property
-    def targets(self) -> list[CheckedTarget]:
-        latents, checks, field = self.prepared.latents, self.checks, self.field
-        noise = (field.noise_variance if field else self.fit.noise.variance) * _relative_noise(self.fit)[1]
-        n_targets, targets = len(latents.likelihoods), []
-        for k, likelihood in enumerate(latents.likelihoods):
-            own = checks.where(checks.last_site == k) if n_targets > 1 else checks
-            own_noise = noise + latents.components.by_target[k]
-            n_readings = self.prepared.source.survey.n_measurements[k]
-            target = CheckedTarget.of(likelihood, own, own_noise, field is not None, n_readings)
-            is_linear = isinstance(likelihood, Gaussian)
-            targets.append(
-                target if is_linear else target.unbiased(self.sample.of_target(k, n_targets), own_noise)
-            )
-        return targets
 
 
 class Result(NamedTuple):
@@ -140,7 +90,7 @@ def fitted(problem: Problem, form: Form, options: Options, settings: Settings) -
     fit, latents, targets = model.fit, model.prepared.latents, model.targets
     return Result(
         modes,
-        _posterior(model, [target.calibration for target in targets]),
+        model.posterior(),
         [Components.of(fit, mode) for mode in range(len(modes))],
         targets,
         np.array(fit.history) + latents.log_slope + model.prepared.log_normaliser,
@@ -177,7 +127,7 @@ def _modelled(start: Prepared, form: Form, options: Options, settings: Settings)
         fit = ordering.facing(fit, order)
     chosen, field = with_predicting_field(chosen._replace(fit=fit), alone)
 
-    checks = _checks(chosen, field, problem, settings)
+    checks = held_out_checks(chosen, field, problem, settings)
 
     for mode, factor in enumerate(fit.factors):
         if options.choose_ranks or len(factor.mean) > LONG_CHAIN:
@@ -256,60 +206,3 @@ def _is_clearly_worse(rival: Model, model: Model) -> bool:
         if old.errors.get("rows") and "rows" in new.errors
     ]
     return bool(ratios and np.mean(ratios) > 1 + WORTHWHILE)
-
-
-def _checks(chosen: Chosen, field: Precision | None, problem: Problem, settings: Settings) -> Checks:
-    fit, _, share = chosen
-    parts = [checked(fit, share, field, _relative_noise(fit)[0])]
-    for fold in range(1, 0 if problem.first_fold is None else N_FOLDS):
-        if sum(part.weight @ (part.kind == 0) for part in parts) >= _ENOUGH_HELD_OUT:
-            break
-        other = fit.copy()
-        Resolution(problem.without(fold), problem.priors, problem.noise_mode).follow(other)
-        settle(other, settings, MANY_SWEEPS, MANY_SWEEPS)
-        its_field = field and field.on(other.entries, field.readings.profile)
-        parts.append(checked(other, share, its_field, _relative_noise(other)[0]))
-    return Checks.joined(parts)
-
-
-def _posterior(model: Model, calibrations: list[Calibration]) -> Posterior:
-    start, fit, share, field = model.prepared, model.fit, model.share, model.field
-    core, noise = fit.core, white_noise(fit)
-    space = replace(start.source.problem, priors=[factor.prior for factor in fit.factors]).space
-    kriging, discrepancy = None, None
-    if start.alone is not None:
-        readings = (field or start.alone).readings
-        residuals = readings.residuals(fit.entries, fit.moments(), share, with_variance=False).mean
-        kriging = field.kriging(residuals) if field else None
-        # A model without a field keeps no reading, so there the tensor's values stand in.
-        discrepancy = Discrepancy.of(start.alone, space, readings.target - (0 if field else residuals))
-    return Posterior(
-        fit.form,
-        [Latent(factor.prior, factor.sites) for factor in fit.factors],
-        share * core.mean,
-        share**2 * core.covariance,
-        share * core.intercept,
-        share**2 * core.intercept_variance,
-        noise.mode,
-        Latent(noise.profile.prior, noise.profile.sites) if noise.profile else None,
-        _relative_noise(fit)[1],
-        calibrations,
-        space,
-        kriging,
-        discrepancy,
-        [
-            Walk.of(mode, series, mode in model.structure.trending)
-            for mode, series in model.structure.series.items()
-            if getattr(fit.factors[mode].prior, "nu", None) == 0.5
-        ],
-    )
-
-
-def _relative_noise(fit: TableFit) -> tuple[tuple[int, Array] | None, float]:
-    """Where the noise varies: its mode, and the variance at each site over the mean; and that mean."""
-    noise = white_noise(fit)
-    if noise.mode is None or noise.profile is None:
-        return None, 1.0
-    by_site = relative_noise(noise.profile.mean, noise.profile.second)
-    mean = float(np.average(by_site, weights=fit.entries.readings_by_site(noise.mode)))
-    return (noise.mode, by_site / mean), mean

@@ -21,9 +21,9 @@ from bayestensor.entry.field.readings import Readings
 from bayestensor.entry.likelihoods import Binary, Likelihood, latent, propagation
 from bayestensor.entry.likelihoods.latent import Latents, Survey
 from bayestensor.entry.likelihoods.propagation import Cavities, Revision, Sample
-from bayestensor.entry.selection.likelihood import best_of, candidates
-from bayestensor.entry.selection.noise import varying_mode
-from bayestensor.entry.selection.structure import Structure
+from bayestensor.entry.selection.terms.likelihood import best_of, candidates
+from bayestensor.entry.selection.terms.noise import varying_mode
+from bayestensor.entry.selection.terms.structure import Structure
 
 SETTLED = 0.05
 """Sites that move the posterior by less than this many standard deviations are left as they are."""

@@ -43,6 +43,7 @@ def _table_from_1(content: dict[str, Any]) -> None:
     ]
     state.update(
         place=None,
+        idle=(),
         field=None,
         discrepancy=None,
         format_1_variance=rules,

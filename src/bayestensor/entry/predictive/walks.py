@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import special
 
-from bayestensor.entry.selection.series import Series, best_errors, line_of, random_walk
+from bayestensor.entry.selection.terms.series import Series, best_errors, line_of, random_walk
 from bayestensor.foundations.typing import Array
 
 # A walk and its likeliest rival are even when the rival's likelihood is twenty times as high.

@@ -13,9 +13,9 @@ from bayestensor.entry.field.precision import Precision
 from bayestensor.entry.forms import Form
 from bayestensor.entry.inference.ascent import Settings, TableFit, put_on, settle
 from bayestensor.entry.inference.noise import Noise
-from bayestensor.entry.selection import search, start
 from bayestensor.entry.selection.overfitting import gain_on, held_out_gain, held_out_mean
-from bayestensor.entry.selection.search import FEW_SWEEPS, WORTHWHILE
+from bayestensor.entry.selection.ranks import search, start
+from bayestensor.entry.selection.ranks.search import FEW_SWEEPS, WORTHWHILE
 from bayestensor.foundations.comparison import Gain
 from bayestensor.foundations.typing import Array
 

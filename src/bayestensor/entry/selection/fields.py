@@ -6,7 +6,7 @@ from bayestensor.entry.field.field import Field
 from bayestensor.entry.field.precision import Precision
 from bayestensor.entry.selection.choice import Chosen
 from bayestensor.entry.selection.overfitting import gain_on, held_out_mean
-from bayestensor.entry.selection.search import WORTHWHILE
+from bayestensor.entry.selection.ranks.search import WORTHWHILE
 
 
 def with_predicting_field(chosen: Chosen, alone: Precision | None) -> tuple[Chosen, Precision | None]:

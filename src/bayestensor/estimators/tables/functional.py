@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from bayestensor.entry import forms
-from bayestensor.entry.selection.relevance import suited_form
+from bayestensor.entry.selection.terms.relevance import suited_form
 from bayestensor.estimators.tables.answers import factors
 from bayestensor.estimators.tables.base import FunctionalModel
 from bayestensor.estimators.tables.data.inputs import training_set

@@ -102,7 +102,7 @@ def decoded(state: dict[str, Any], form_type: type[Form]) -> Fitted:
     if place is not None:
         sites = _shaped(place["sites"], len(place["sites"]), len(place["columns"]))
         layout = Layout(layout.columns, tuple(place["columns"]), sites, layout.is_stacked)
-    columns = (layout := replace(layout, idle=tuple(state.get("idle", ())))).modes
+    columns = (layout := replace(layout, idle=tuple(state["idle"]))).modes
     if form_type is TensorTrain:
         if sorted(state["order"]) != list(range(len(columns))):
             raise ValueError("the order does not list each column once")

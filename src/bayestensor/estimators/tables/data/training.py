@@ -12,7 +12,7 @@ from bayestensor.entry.data.donors import MISSING, Donors, RowSample
 from bayestensor.entry.data.entries import MemoryTable, Table
 from bayestensor.entry.likelihoods import LIKELIHOODS, angle
 from bayestensor.entry.predictive.targets import CheckedTarget
-from bayestensor.entry.selection.likelihood import crosses_seam
+from bayestensor.entry.selection.terms.likelihood import crosses_seam
 from bayestensor.estimators.tables.data import frames
 from bayestensor.estimators.tables.data.frames import CheckedRows
 from bayestensor.estimators.tables.modes.columns import Column

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from bayestensor.cli.components import with_table
+from bayestensor.cli.actions.components import with_table
+from bayestensor.cli.actions.report import array_like
 from bayestensor.cli.outputs import check_output, spare_source
 from bayestensor.cli.printing import Outcome
-from bayestensor.cli.report import array_like
 from bayestensor.estimators.description import Mode, figure, has_components, modes_of
 from bayestensor.estimators.loading import load
 from bayestensor.files.tables.read import read_table

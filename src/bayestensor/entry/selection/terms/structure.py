@@ -10,7 +10,14 @@ from bayestensor.entry.data.entries import Table
 from bayestensor.entry.inference.factor import Factor, start
 from bayestensor.entry.priors import MaternPrior, Prior
 from bayestensor.entry.priors.structural import CycleTerm, StructuralPrior, Term, TrendTerm, harmonic_shares
-from bayestensor.entry.selection.series import COARSE, Regression, Series, best_errors, line_of, main_effects
+from bayestensor.entry.selection.terms.series import (
+    COARSE,
+    Regression,
+    Series,
+    best_errors,
+    line_of,
+    main_effects,
+)
 from bayestensor.foundations import packed
 from bayestensor.foundations.comparison import DECISIVE
 from bayestensor.foundations.typing import Array

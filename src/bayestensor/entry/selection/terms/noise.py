@@ -7,7 +7,7 @@ from scipy import special
 
 from bayestensor.entry.likelihoods.propagation import Sample
 from bayestensor.entry.priors import Prior, is_ordered
-from bayestensor.entry.selection.likelihood import WORTHWHILE
+from bayestensor.entry.selection.terms.likelihood import WORTHWHILE
 from bayestensor.foundations.comparison import DECISIVE
 from bayestensor.foundations.typing import Array
 

@@ -14,11 +14,11 @@ from bayestensor.entry.data.resolution import Resolution
 from bayestensor.entry.forms import Form, TensorTrain, Tucker
 from bayestensor.entry.forms.base import FEW_MODES
 from bayestensor.entry.inference.ascent import Settings, TableFit, ascent, settle
-from bayestensor.entry.selection import growth
 from bayestensor.entry.selection.overfitting import held_out_gain
-from bayestensor.entry.selection.pruning import returns_on_cost, without
-from bayestensor.entry.selection.relevance import interactions
-from bayestensor.entry.selection.smoothness import LONG_CHAIN, with_best_smoothness
+from bayestensor.entry.selection.ranks import growth
+from bayestensor.entry.selection.ranks.pruning import returns_on_cost, without
+from bayestensor.entry.selection.terms.relevance import interactions
+from bayestensor.entry.selection.terms.smoothness import LONG_CHAIN, with_best_smoothness
 from bayestensor.foundations.typing import Array
 
 _FIRST_RANK = 3

@@ -13,7 +13,7 @@ from bayestensor.entry.forms import Form
 from bayestensor.entry.inference.ascent import Settings, TableFit, settle
 from bayestensor.entry.inference.moments import Moments
 from bayestensor.entry.inference.noise import Noise
-from bayestensor.entry.selection import growth, search
+from bayestensor.entry.selection.ranks import growth, search
 
 # The start supposes little noise, so that the first sweeps follow the data and do not shrink to the mean.
 _FIRST_NOISE_PRECISION = 10.0

@@ -1,0 +1,1 @@
+"""The ranks, and the order of a train."""
