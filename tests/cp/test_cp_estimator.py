@@ -114,7 +114,7 @@ def test_new_samples_are_scored_and_a_stranger_stands_out(mixtures):
     own, own_std = model.factor("sample", return_std=True, scaled=True)
     assert (np.abs(model.scores(X[:18]) - own) < own_std).all()
     clean, std = model.transform(X[18:], return_std=True)
-    assert np.mean(np.abs(clean - tensorly.cp_to_tensor((None, truth))[18:]) < 1.645 * std) > 0.75
+    assert 0.8 < np.mean(np.abs(clean - tensorly.cp_to_tensor((None, truth))[18:]) < 1.645 * std) < 0.98
 
     new = X[18:].copy()
     new[0, 30, 8] += 100 * X.max()
@@ -203,7 +203,8 @@ def test_flawed_arrays_keep_their_rank(change, nonnegative):
     model = fitted(X)
     mean, std = model.reconstruct(return_std=True)
     assert model.ranks_ == (3,) and len(model.nonnegative_) == 3 * nonnegative
-    assert np.std(mean - clean) < 0.55 * noise_std and np.mean(np.abs(mean - clean) <= 1.645 * std) > 0.8
+    assert np.std(mean - clean) < 0.55 * noise_std
+    assert 0.8 < np.mean(np.abs(mean - clean) <= 1.645 * std) < 0.98
     assert model.outliers(X).sum() == model.n_outliers_ == 5 * (change is with_spikes)
     np.testing.assert_array_equal(X, given)
 
@@ -266,7 +267,8 @@ def test_a_large_array_is_searched_on_a_lattice_and_finished_whole(kind, monkeyp
     model = fitted(arrays[kind])
     assert model.ranks_ == (3,) and isinstance(model.reconstruct(), da.Array) == (kind != "memory")
     mean, std = (part[:, order_of(truth, model)] for part in model.factor(1, return_std=True))
-    assert np.abs(mean - truth[1]).max() < 0.01 and np.mean(np.abs(mean - truth[1]) < 1.645 * std) > 0.8
+    assert np.abs(mean - truth[1]).max() < 0.01
+    assert 0.8 < np.mean(np.abs(mean - truth[1]) < 1.645 * std) < 0.98
 
 
 @pytest.mark.parametrize(

@@ -60,6 +60,8 @@ def _alternated(chain: ArrayChain, ranks: Sequence[int], known: Half, sought: Ha
     observations, used = chain.observations, degrees_of_freedom(chain.sizes, ranks)
     known.fit(known.sampled(sought), splitter := _Splitter(ranks, _SAMPLE_SHORTFALL))
     expected = observations.count * splitter.variance * (1 + 3 * math.sqrt(2 / splitter.n_spare))
+    if cancels(observations, expected, used):
+        raise _Unclear
     before, splitter = None, _Splitter(ranks, _SHORTFALL)
     for _ in range(_MOST_PASSES):
         centre = sought.fit(known.projected(sought), splitter)
@@ -69,7 +71,7 @@ def _alternated(chain: ArrayChain, ranks: Sequence[int], known: Half, sought: Ha
         known, sought = sought, known
         if before is not None:
             # What the sample missed may outweigh a component. It slows the passes, as the noise does.
-            if (missed := max(lost - expected, 0.0)) > energies[-1] / 2 or cancels(observations, lost, used):
+            if (missed := max(lost - expected, 0.0)) > energies[-1] / 2:
                 break
             floor = missed + variance * sum(core.size for core in sought.cores) / len(energies)
             lacking = float(np.abs(energies - before) @ (floor / energies))
