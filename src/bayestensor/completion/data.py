@@ -184,9 +184,12 @@ class GappyArray:
 
     def put_back(self) -> bool:
         """Show the held-out cells again. Returns whether there were any."""
-        if len(self._held_out):
-            self._set_held_out(self._held_out_values, is_observed=True)
-        return len(self._held_out) > 0
+        if not len(self._held_out):
+            return False
+        self._set_held_out(self._held_out_values, is_observed=True)
+        self._held_out = self.held_out_patches = np.zeros(0, np.intp)
+        self._held_out_values = np.zeros(0)
+        return True
 
     def held_out_errors(self, model: Train) -> Array:
         """The weighted squared error at each held-out cell."""

@@ -23,6 +23,9 @@ from bayestensor.foundations import packed
 from bayestensor.foundations.train import Train, selected_array
 from bayestensor.foundations.typing import Array
 
+# A chosen cell costs about as much as this many cells of the whole array, which share their products.
+_DEARER_CELL = 32
+
 
 class SlicePosterior(Posterior):
     """Each slice of each core has its own covariance, so the error bars know where data was missing.
@@ -117,6 +120,8 @@ class SlicePosterior(Posterior):
         return {name: getattr(self, name) for name in names} | {"hidden_levels": levels}
 
     def cell_std(self, indices: Array) -> Array:
+        if len(indices) * _DEARER_CELL > self.mean.size:
+            return self.std({})[tuple(indices.T)]
         cells = indices[:, list(self.mean.order)]
         shrinkage = algebra.values_at(self.unshrunk.cores, cells) - algebra.values_at(self.mean.cores, cells)
         gains = (

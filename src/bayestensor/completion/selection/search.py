@@ -118,26 +118,30 @@ class GapSearch:
         return uniform_ranks(self.data.sizes(self.best.train.order), self.highest)
 
     def _widening(self, start: Train | None) -> float:
-        """What held-out cells ask of the error bars. If the search held none out, it is run again."""
-        data, (train, fit, errors) = self.data, self.best
+        """What held-out cells ask of the error bars. If the search held none out, it is run again.
+
+        They are asked where a factorised posterior is least to be trusted: under patches of gaps, in an
+        overgrown fit, and where faint components of thin data may be fitted noise.
+        """
+        data, checked, fit = self.data, self.best, self.best.fit
         hidden = hidden_variance(fit, self._limits())
-        if not (max(data.patch_sides) > 1 or is_overgrown(fit) or (hidden and self.is_thin())):
+        is_doubtful = max(data.patch_sides) > 1 or is_overgrown(fit) or (hidden and self.is_thin())
+        if self.is_at_floor() or not is_doubtful:
             return 1.0
-        if self.is_at_floor():
-            return 1.0
-        if not len(errors):
+        if not len(checked.held_out_errors):
             if not data.hold_out(_FEWEST_TO_CHECK):
                 return 1.0
             again = GapSearch(data, self.ranks, self.order, self.settings)
             again.choose(start)
-            widening = again._widening(start)
-            data.put_back()
-            return widening
-        posterior = SlicePosterior.of(fit, train.order, 1.0).with_hidden(hidden)
-        variances = np.square(posterior.cell_std(np.transpose(data.held_out_cells))) * data.held_out_weights
-        return widening_for(
-            data.held_out_errors(train) * fit.noise.precision, variances * fit.noise.precision
+            checked = again.best
+        stds = SlicePosterior.of(checked.fit, checked.train.order, 1.0).cell_std(
+            np.transpose(data.held_out_cells)
         )
+        variances = np.square(stds) * data.held_out_weights * fit.noise.precision + hidden
+        errors = data.held_out_errors(checked.train) * fit.noise.precision
+        if checked is not self.best:
+            data.put_back()
+        return widening_for(errors, variances)
 
     def _search_coarse_then_fine(self, start: Train | None) -> None:
         """Settle the ranks with a floor under the noise first.
