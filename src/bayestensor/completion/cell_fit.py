@@ -8,6 +8,7 @@ import numpy as np
 
 from bayestensor.completion.data import GappyArray
 from bayestensor.completion.inference import sweeps
+from bayestensor.completion.inference.crowding import crowding
 from bayestensor.completion.predictive.posterior import factorised_variances
 from bayestensor.completion.selection.search import GapSearch
 from bayestensor.completion.selection.trials import Trial, is_overgrown, run_trial
@@ -93,7 +94,7 @@ class CellFit:
     def scores(self, values: Array, observed: Array) -> Array:
         """The size of each residual in standard deviations, also in cells that the fit has not seen."""
         errors = np.abs(values / self.unit - self.signal, where=observed, out=np.zeros(values.shape))
-        doubts = np.sqrt(self.variances * ~self.data.observed)
+        doubts = np.sqrt(self.variances * crowding(self.trial.fit).max() * ~self.data.observed)
         return errors / np.hypot(self.noise.noise.block_std(self.signal), doubts)
 
     def outliers(self, values: Array, observed: Array) -> Array:

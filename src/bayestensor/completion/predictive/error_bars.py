@@ -49,7 +49,8 @@ def slice_errors(fit: GridFit, sandwich: GridEntries | None = None) -> Iterator[
     certain = replace(moments, seconds=[paired.outer(factor.mean, factor.bonds) for factor in fit.factors])
     wholes, of_means = map(fit.entries.site_precisions, (moments, certain))
     middles = None if sandwich is None else sandwich.site_precisions(moments)
-    for factor, weights, whole, part in zip(fit.factors, widenings(fit), wholes, of_means, strict=True):
+    widenings = map(operator.mul, crowding(fit), unturned_shares(fit))
+    for factor, weights, whole, part in zip(fit.factors, widenings, wholes, of_means, strict=True):
         yield _errors_of_mode(
             factor, weights, whole, whole - part, None if middles is None else next(middles)
         )
@@ -88,18 +89,16 @@ def _errors_of_mode(
     return SliceErrors(*map(np.concatenate, zip(*in_batches(of_batch, *factor.mean.shape), strict=True)))
 
 
-def widenings(fit: GridFit) -> Iterator[Array]:
-    """For each mode, a factor on each slice's variance: up for crowding, and down for the turns of its bonds.
+def unturned_shares(fit: GridFit) -> Iterator[Array]:
+    """For each mode, the share of each slice's variance that is not a turn of its bonds.
 
     A turn changes no cell. A bond's two cores share its turns, and a core's slices fix them in proportion to
     their precisions.
     """
-    for mode, (factor, crowded) in enumerate(zip(fit.factors, crowding(fit), strict=True)):
+    for mode, factor in enumerate(fit.factors):
         turns = sum(rank**2 for rank in fit.form.ranks[max(mode - 1, 0) : mode + 1]) / 2
         traces = factor.sites.precision[:, paired.positions(factor.bonds).diagonal()].sum(axis=1)
-        yield crowded * np.maximum(
-            1 - turns / factor.mean.shape[1] * traces / (traces.sum() or 1.0), LEAST_SPARE
-        )
+        yield np.maximum(1 - turns / factor.mean.shape[1] * traces / (traces.sum() or 1.0), LEAST_SPARE)
 
 
 def hidden_variance(fit: GridFit, limits: Sequence[int]) -> float:

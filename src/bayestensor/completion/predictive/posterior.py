@@ -14,7 +14,7 @@ from bayestensor.completion.inference.factor import has_cells
 from bayestensor.completion.inference.solves import in_batches
 from bayestensor.completion.kriging import kriged
 from bayestensor.completion.new_slices import orthonormal_changes
-from bayestensor.completion.predictive.error_bars import slice_errors, widenings
+from bayestensor.completion.predictive.error_bars import slice_errors, unturned_shares
 from bayestensor.dense.noise.model import NoiseModel
 from bayestensor.dense.results import block_of
 from bayestensor.dense.train.posterior import Posterior
@@ -200,16 +200,19 @@ class SlicePosterior(Posterior):
 
 
 def factorised_variances(fit: GridFit) -> Array:
-    """Of each cell, in chain order, from each slice's own covariance: what a cell's leverage needs."""
+    """Of each cell, in chain order, from each slice's own covariance: what a cell's leverage needs.
+
+    Crowding is left out, since it adds error in the gaps and no freedom to follow the observed cells.
+    """
     cores = [
         _variance_core(
             factor.mean,
-            factor.covariance * widening[:, None],
+            factor.covariance * share[:, None],
             factor.bonds,
             is_first=mode == 0,
             is_last=mode == len(fit.factors) - 1,
         )
-        for mode, (factor, widening) in enumerate(zip(fit.factors, widenings(fit), strict=True))
+        for mode, (factor, share) in enumerate(zip(fit.factors, unturned_shares(fit), strict=True))
     ]
     return algebra.full([cores[0] * fit.core.mean[0] ** 2, *cores[1:]]).clip(0)
 
