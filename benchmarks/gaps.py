@@ -1,23 +1,26 @@
 """Arrays with missing cells, and new slices."""
 
 import math
+import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
+import xarray as xr
+from scipy.ndimage import gaussian_filter, gaussian_filter1d
 
 import bayestensor as bt
 from bayestensor.dense.train.shapes import degrees_of_freedom
 from bayestensor.foundations.typing import Array
-from benchmarks.harness import Rows, table, timed
+from benchmarks.harness import Rows, data_path, processor_time, table, timed
 from benchmarks.noise import real_array, rms
 
 Shape = tuple[int, ...]
 Gaps = Callable[[np.random.Generator], Array]
 
 SEEDS = range(5)
+FIELD = (10, 201, 301)
 REAL = ("sugar", "hangzhou")
 
 
@@ -167,7 +170,7 @@ def gaps_coverage() -> Rows:
 def gaps_real() -> Rows:
     """Missing cells: real arrays with 40% of the cells held out at random.
 
-    With `noise="uniform"`, five masks. Coverage is that of `predict_interval` on the held-out cells.
+    Default settings, five masks. Coverage is that of `predict_interval` on the held-out cells.
     """
     for name in REAL:
         full, results = real_array(name), []
@@ -175,7 +178,7 @@ def gaps_real() -> Rows:
             array = _hide(full, 0.4, seed)
             hidden = np.argwhere(np.isnan(array) & ~np.isnan(full))
             truth = full[tuple(hidden.T)]
-            seconds, model = timed(partial(bt.BayesianTensorTrain(noise="uniform").fit, array))
+            seconds, model = processor_time(partial(bt.BayesianTensorTrain().fit, array))
             lower, upper = model.predict_interval(hidden)
             results.append(
                 (rms(model.predict(hidden) - truth), np.mean((lower <= truth) & (truth <= upper)), seconds)
@@ -186,7 +189,7 @@ def gaps_real() -> Rows:
             "Mean RMSE": errors.mean(),
             "Worst RMSE": errors.max(),
             "90% coverage": f"{covered.mean():.1%}",
-            "Median fit (s)": np.median(times),
+            "Median processor time (s)": np.median(times),
         }
 
 
@@ -194,8 +197,9 @@ def gaps_real() -> Rows:
 def gaps_speed() -> Rows:
     """Missing cells: given ranks, beside `teneva.als`.
 
-    teneva runs its default 50 sweeps from `teneva.rand`, once; ours is the best of two fits, with the same
-    uniform noise. The RMSE is on the missing cells, against the clean values for the paper's array.
+    Processor time. teneva runs its default 50 sweeps from `teneva.rand`, once, and takes the noise as
+    uniform. Ours is the best of two fits. The RMSE is on the missing cells, against the clean values for the
+    paper's array.
     """
     import teneva
 
@@ -209,17 +213,61 @@ def gaps_speed() -> Rows:
     for name, array, truth, all_ranks in cases:
         missing = np.isnan(array)
         for ranks in all_ranks:
-            ours, model = timed(partial(bt.BayesianTensorTrain(ranks, noise="uniform").fit, array), repeats=2)
             start = teneva.rand(array.shape, [1, *ranks, 1], seed=0)
-            theirs, cores = timed(partial(teneva.als, np.argwhere(~missing), array[~missing], start))
+            theirs, cores = processor_time(partial(teneva.als, np.argwhere(~missing), array[~missing], start))
+            row = {"Array": name, "Ranks": ranks, "teneva (s)": theirs}
+            errors = {"teneva's RMSE": rms((teneva.full(cores) - truth)[missing])}
+            for label, noise in (("Default", "auto"), ("Uniform", "uniform")):
+                ours, model = timed(
+                    partial(bt.BayesianTensorTrain(ranks, noise=noise).fit, array), 2, time.process_time
+                )
+                row[f"{label} (s)"] = ours
+                errors[f"{label} RMSE"] = rms((model.reconstruct() - truth)[missing])
+            yield row | errors
+
+
+def _fields() -> Iterator[tuple[str, Array, float]]:
+    """Each clean field, and the noise to add."""
+    rng, (n_days, n_north, n_east) = np.random.default_rng(0), FIELD
+    for name, scales, noise_std in (("Wide eddies", (1.5, 12, 12), 0.3), ("Narrow eddies", (0.5, 6, 6), 0.1)):
+        eddies = gaussian_filter(rng.normal(size=FIELD), scales, mode="wrap")
+        yield name, 290 + 3 * eddies / eddies.std(), noise_std
+    hours, north, east = np.ogrid[1 : 6 : n_days * 1j, -20 : 20 : n_north * 1j, 0 : 50 : n_east * 1j]
+    plume = np.exp(-((north - 6 * np.sin(east / 7)) ** 2 + (east - 6 * hours) ** 2 / 6) / (8 * hours)) / hours
+    yield "A plume", plume, 0.05 * plume.std()
+    with warnings.catch_warnings(action="ignore"), xr.open_dataset(data_path("arrays/eraint_uvz.nc")) as file:
+        winds = np.concatenate([file[name].to_numpy().reshape(6, 241, 480) for name in "uv"])
+    yield "Winds", winds[:n_days, -n_north:, -n_east:].astype(float), 0.0
+
+
+@table
+def gaps_field() -> Rows:
+    """Missing cells: fields of 10×201×301 with 80% gaps.
+
+    Default settings, once, with the loops already compiled. Eddies are smoothed noise with a standard
+    deviation of 3. The winds are ERA-Interim's, six maps of u and four of v, with no noise added. Clouds
+    leave patches some ten pixels wide. The RMSE is to the clean field in the gaps, and coverage is that of
+    `predict_interval` there.
+    """
+    bt.BayesianTensorTrain(1).fit(_hide(np.ones((4, 5, 6)), 0.2, 0))
+    draws = np.random.default_rng(1).normal(size=FIELD)
+    for name, clean, noise_std in _fields():
+        noisy = np.random.default_rng(2).normal(clean, noise_std)
+        for gaps, thickness in (("At random", draws), ("Clouds", gaussian_filter(draws, (0, 4, 4)))):
+            missing = thickness < np.quantile(thickness, 0.8)
+            with warnings.catch_warnings(action="ignore"):
+                seconds, model = timed(
+                    partial(bt.BayesianTensorTrain().fit, np.where(missing, np.nan, noisy))
+                )
+            lower, upper = model.predict_interval(np.argwhere(missing))
             yield {
-                "Array": name,
-                "Ranks": ranks,
-                "Ours (s)": ours,
-                "teneva (s)": theirs,
-                "Speed-up": theirs / ours,
-                "Our RMSE": rms((model.reconstruct() - truth)[missing]),
-                "teneva's RMSE": rms((teneva.full(cores) - truth)[missing]),
+                "Field": name,
+                "Noise": noise_std,
+                "Gaps": gaps,
+                "Fit (s)": seconds,
+                "Ranks": model.ranks_,
+                "RMSE": rms((model.reconstruct() - clean)[missing]),
+                "90% coverage": f"{np.mean((lower <= noisy[missing]) & (noisy[missing] <= upper)):.1%}",
             }
 
 
@@ -247,14 +295,14 @@ def gaps_overhead() -> Rows:
 def new_slices() -> Rows:
     """New slices: 20% of the sugar samples held out, with 40% of their cells hidden.
 
-    With `noise="uniform"`. The errors are on the hidden cells; the baseline is the fitted samples' mean.
+    Default settings. The errors are on the hidden cells; the baseline is the fitted samples' mean.
     Gaussian peaks are planted in one sample, and compared with the worst of the others; the data reach 409.
     """
     sugar = real_array("sugar")
     peak = np.outer(np.exp(-((np.arange(53) - 30) ** 2) / 8), np.exp(-((np.arange(7) - 3) ** 2) / 2))
     for seed in SEEDS:
         new, known = np.split(sugar[np.random.default_rng(seed).permutation(len(sugar))], [len(sugar) // 5])
-        model, shown = bt.BayesianTensorTrain(noise="uniform").fit(known), _hide(new, 0.4, seed)
+        model, shown = bt.BayesianTensorTrain().fit(known), _hide(new, 0.4, seed)
         hidden = np.isnan(shown) & ~np.isnan(new)
         mean, std = model.transform(shown, return_std=True, include_noise=True)
         baseline = rms((np.ma.masked_invalid(known).mean(axis=0).filled(0) - new)[hidden])

@@ -163,7 +163,8 @@ class GapSearch:
     def _search(self, start: Train | None) -> None:
         self._grow(start)
         for _ in range(_MOST_LEAPS):
-            if self.is_at_floor() or not self.is_thin() or is_overgrown(self.best.fit) or not self._leap():
+            is_widest = is_overgrown(self.best.fit) or (self.capped and sweeps.is_slow(self.best.fit))
+            if self.is_at_floor() or not self.is_thin() or is_widest or not self._leap():
                 break
         if self.ranks is None:
             if may_be_freed(self.best.fit):
