@@ -275,12 +275,12 @@ def gaps_field() -> Rows:
 def gaps_overhead() -> Rows:
     """Missing cells: the paper's array with 1% missing, beside its complete fit.
 
-    10 dB, best of three fits.
+    10 dB. Processor time, the best of three fits.
     """
     noisy, _, _ = bt.datasets.paper_array(10, 0)
     for name, ranks in (("Given", bt.datasets.PAPER_RANKS), ("Automatic, with the order", "auto")):
         complete, with_gaps = (
-            timed(partial(bt.BayesianTensorTrain(ranks).fit, array), repeats=3)[0]
+            timed(partial(bt.BayesianTensorTrain(ranks).fit, array), 3, time.process_time)[0]
             for array in (noisy, _hide(noisy, 0.01, 0))
         )
         yield {
@@ -289,6 +289,32 @@ def gaps_overhead() -> Rows:
             "1% missing (s)": with_gaps,
             "Ratio": with_gaps / complete,
         }
+
+
+@table
+def gaps_noise_cost() -> Rows:
+    """Missing cells: what looking for uneven noise costs where the noise is white.
+
+    The processor time with `noise="auto"` over that with `"uniform"`, each the best of three fits. Trains at
+    10 dB.
+    """
+    cases = {
+        "The paper's array, 30% missing": (bt.datasets.PAPER_SHAPE, bt.datasets.PAPER_RANKS, 0.3),
+        "12×11×10×9, rank 3, 30% missing": ((12, 11, 10, 9), 3, 0.3),
+        "500×500, rank 10, 50% missing": ((500, 500), 10, 0.5),
+        "10×201×301, rank 5, 80% missing": (FIELD, 5, 0.8),
+        "30×25×20, rank 3, 90% missing": ((30, 25, 20), 3, 0.9),
+    }
+    for name, (shape, ranks, share) in cases.items():
+        array = _hide(bt.datasets.add_noise(bt.datasets.random_train(shape, ranks, 0), 10, 1)[0], share, 0)
+        row: dict[str, str | float] = {"Array": name}
+        for column, given in (("Default", "auto"), ("Given ranks", ranks)):
+            auto, uniform = (
+                timed(partial(bt.BayesianTensorTrain(given, noise=noise).fit, array), 3, time.process_time)[0]
+                for noise in ("auto", "uniform")
+            )
+            row[column] = auto / uniform
+        yield row
 
 
 @table

@@ -24,7 +24,7 @@ MOSTLY_HIDDEN = 0.75
 _HIGHEST_LEVERAGE = 0.9
 # A rough fit of noise-free data leaves less than this share of its variance.
 _EXACT = 1e-6
-# An overgrown fit gains a little for hundreds of slow sweeps, and fills the gaps no better for them.
+# Overgrown, or under patches of gaps, a fit gains a little for a hundred slow sweeps, and predicts no better.
 _COARSER = 20
 
 
@@ -46,7 +46,8 @@ class CellFit:
         """Until here a fit is only good enough to be compared, which saves many sweeps of those that lose."""
         (train, fit, _), settings = self.trial, self.search.settings
         n_sweeps = len(fit.history)
-        tol = settings.tol * (_COARSER if is_overgrown(fit) else 1)
+        creeps = is_overgrown(fit) or (sweeps.is_slow(fit) and max(self.data.patch_sides) > 1)
+        tol = settings.tol * (_COARSER if creeps else 1)
         self.search.converged = sweeps.converge(fit, tol, settings.max_iter, settings.report)
         if len(fit.history) == n_sweeps:
             return self

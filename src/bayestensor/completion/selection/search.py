@@ -235,7 +235,7 @@ class GapSearch:
         first_cap = 4 if data.share > _NEARLY_COMPLETE else 2
         model, cap = (level, first_cap) if start is None else (start, 2 * max(start.ranks))
         # Until a round has been free to give the model that was asked for, its fit only prepares the next.
-        variance, is_settled = math.inf, False
+        variance, is_settled, can_grow = math.inf, False, True
         self._proposer.defeats.clear()
         for _ in range(_MOST_ROUNDS):
             cap = min(cap, highest)
@@ -247,6 +247,8 @@ class GapSearch:
             is_free = (is_automatic or cap == highest) and order == self.order
             proposal, trial = self._winner(proposals, are_candidates=is_free)
             if is_settled and not self._beats(trial, self.best):
+                # A train that was cut to the limit may lose for that alone.
+                self.capped |= is_automatic and can_grow and proposal.is_cut
                 break
             # Jammed cores lower their residuals for ever, and only held-out cells show what that is worth.
             left = 0.0
