@@ -7,9 +7,10 @@ if TYPE_CHECKING:
     from bayestensor import datasets, kernels, plot
     from bayestensor.estimators.arrays.cp.estimator import BayesianCP
     from bayestensor.estimators.arrays.tensor_train import BayesianTensorTrain
+    from bayestensor.estimators.limits import RankWarning
     from bayestensor.estimators.loading import load
     from bayestensor.estimators.tables.functional import FunctionalCP, FunctionalTensorTrain, FunctionalTucker
-    from bayestensor.foundations.train import Train
+    from bayestensor.foundations.trains.train import Train
 
 __version__ = "0.1.0"
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "FunctionalCP",
     "FunctionalTensorTrain",
     "FunctionalTucker",
+    "RankWarning",
     "Train",
     "datasets",
     "kernels",
@@ -32,7 +34,8 @@ _HOMES = {
     "FunctionalCP": "estimators.tables.functional",
     "FunctionalTensorTrain": "estimators.tables.functional",
     "FunctionalTucker": "estimators.tables.functional",
-    "Train": "foundations.train",
+    "RankWarning": "estimators.limits",
+    "Train": "foundations.trains.train",
     "load": "estimators.loading",
 }
 

@@ -1,5 +1,5 @@
 """Priors for the columns of the functional models."""
 
-from bayestensor.foundations.kernels import Categorical, Cycle, Matern, Periodic, Sum, Trend
+from bayestensor.foundations.processes.kernels import Categorical, Cycle, Matern, Periodic, Sum, Trend
 
 __all__ = ["Categorical", "Cycle", "Matern", "Periodic", "Sum", "Trend"]

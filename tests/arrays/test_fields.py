@@ -8,7 +8,7 @@ from scipy import ndimage
 import bayestensor as bt
 from bayestensor.completion.patches import in_patches, patch_sides
 from bayestensor.dense.noise.cells import unobserved_fibres
-from bayestensor.foundations import cores as algebra
+from bayestensor.foundations.trains import cores as algebra
 
 pytestmark = pytest.mark.filterwarnings("error")
 

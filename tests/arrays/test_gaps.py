@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
 
 import bayestensor as bt
+from bayestensor import RankWarning
 from bayestensor.dense.train.shapes import degrees_of_freedom
-from bayestensor.estimators.arrays.warnings import RankWarning
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
 import bayestensor as bt
+from bayestensor import RankWarning
 from bayestensor.cli import main
 from bayestensor.completion.kriging import kriged
 from bayestensor.dense.data.sources import StoredSource, open_source
@@ -19,7 +20,6 @@ from bayestensor.dense.noise.tally import tallied
 from bayestensor.dense.noise.whitening import Whitening
 from bayestensor.dense.train.leverage import slice_leverages
 from bayestensor.dense.train.posterior import VariationalPosterior
-from bayestensor.estimators.arrays.warnings import RankWarning
 from benchmarks.noise import coverage_by_signal, real_array
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -11,11 +11,11 @@ from scipy.io import loadmat
 from sklearn.exceptions import ConvergenceWarning
 
 import bayestensor as bt
+from bayestensor import RankWarning
 from bayestensor.datasets.synthetic import PAPER_RANKS, add_noise, paper_array, random_train
 from bayestensor.dense.selection import ranks as rank_search
 from bayestensor.dense.train.shapes import degrees_of_freedom
-from bayestensor.estimators.arrays.warnings import RankWarning
-from bayestensor.foundations.orders import count_ranks_asked, propose_orders
+from bayestensor.foundations.trains.orders import count_ranks_asked, propose_orders
 
 pytestmark = pytest.mark.filterwarnings("error")
 

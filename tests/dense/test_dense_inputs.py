@@ -12,8 +12,8 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 import bayestensor as bt
+from bayestensor import RankWarning
 from bayestensor.datasets.synthetic import add_noise, random_train
-from bayestensor.estimators.arrays.warnings import RankWarning
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from bayestensor.foundations.distributions import Gamma, positive_normal
-from bayestensor.foundations.vmf import column_costs, frame_moments, row_costs
+from bayestensor.foundations.probability.distributions import Gamma, positive_normal
+from bayestensor.foundations.probability.vmf import column_costs, frame_moments, row_costs
 
 # Rows, concentrations, exact log 0F1 and its gradient, and how near the Laplace approximation comes to each.
 EXACT = [

@@ -7,7 +7,7 @@ import numpy as np
 from bayestensor.dense.data.chains import ArrayChain
 from bayestensor.dense.data.sources import Source
 from bayestensor.dense.train.gibbs import State, sweep
-from bayestensor.foundations.distributions import Gamma
+from bayestensor.foundations.probability.distributions import Gamma
 
 SHAPE = (2, 3, 3)  # With ranks (2, 2) the first frame is square and the others are not.
 WEIGHT_PRIOR, NOISE_PRIOR = Gamma(5.0, 20.0), Gamma(6.0, 3.0)

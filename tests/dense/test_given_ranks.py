@@ -13,7 +13,7 @@ from bayestensor.dense.selection.given_ranks import fit_given_ranks
 from bayestensor.dense.selection.ranks import Settings
 from bayestensor.dense.train.shapes import count_parameters
 from bayestensor.dense.train.sweeps import sweep
-from bayestensor.foundations import cores
+from bayestensor.foundations.trains import cores
 
 TOL = 1e-3
 

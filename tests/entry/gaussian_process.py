@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from bayestensor.foundations import packed
-from bayestensor.foundations.smoother import Sites
+from bayestensor.foundations.processes.smoother import Sites
 
 
 def matern(nu, distance):

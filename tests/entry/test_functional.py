@@ -16,7 +16,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from threadpoolctl import threadpool_limits
 
 import bayestensor as bt
-from bayestensor.estimators.arrays.warnings import RankWarning
+from bayestensor import RankWarning
 from bayestensor.kernels import Categorical, Matern, Periodic
 
 MODELS = [bt.FunctionalTucker, bt.FunctionalCP, bt.FunctionalTensorTrain]

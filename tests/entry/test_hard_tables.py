@@ -13,7 +13,7 @@ from readings import coverage, rms, surface
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 import bayestensor as bt
-from bayestensor.estimators.arrays.warnings import RankWarning
+from bayestensor import RankWarning
 from bayestensor.estimators.tables.modes.columns import Column
 from bayestensor.kernels import Matern, Periodic
 

@@ -10,7 +10,7 @@ from scipy import stats
 
 from bayestensor.entry.likelihoods import Angle, Binary, Count, Gaussian, Positive, intervals
 from bayestensor.entry.likelihoods.positive import POWERS
-from bayestensor.foundations.mixtures import Mixture
+from bayestensor.foundations.probability.mixtures import Mixture
 
 LATENT = Mixture(
     np.array([-2.0, 0.1, 1.5]), np.array([[0.5, 0.3, 0.4], [1.0, 0.9, 0.6]]), np.array([0.8, 0.2])

@@ -15,8 +15,10 @@ from bayestensor import FunctionalCP, FunctionalTensorTrain, FunctionalTucker
 from bayestensor.entry.priors import PlacePrior, Places, place
 from bayestensor.estimators.tables.data.training import Request, in_memory
 from bayestensor.estimators.tables.modes.layout import Layout
-from bayestensor.foundations import modelfile, packed, sphere
-from bayestensor.foundations.smoother import Sites
+from bayestensor.foundations import packed
+from bayestensor.foundations.processes import sphere
+from bayestensor.foundations.processes.smoother import Sites
+from bayestensor.foundations.storage import modelfile
 from bayestensor.kernels import Matern
 
 PLAIN = {"likelihood": "gaussian", "noise_by": None}

@@ -8,7 +8,7 @@ from bayestensor.entry.inference import factor
 from bayestensor.entry.predictive.posterior import Latent
 from bayestensor.entry.priors import CategoricalPrior, MaternPrior, PeriodicPrior
 from bayestensor.entry.selection.terms.smoothness import with_best_smoothness
-from bayestensor.foundations.smoother import Sites
+from bayestensor.foundations.processes.smoother import Sites
 
 VARIANCE, LENGTHSCALE = np.array([0.7, 2.0]), np.array([0.08, 0.5])
 

@@ -3,9 +3,9 @@ import pytest
 from gaussian_process import dense_posterior, matern, random_sites, second_moments
 from numpy.testing import assert_allclose
 
-from bayestensor.foundations import smoother
-from bayestensor.foundations.statespace import matern_system
-from bayestensor.foundations.threads import borrowed_threads
+from bayestensor.foundations.processes import smoother
+from bayestensor.foundations.processes.statespace import matern_system
+from bayestensor.foundations.runtime.threads import borrowed_threads
 
 LENGTHSCALE, VARIANCE = np.array([0.03, 0.4, 5.0]), np.array([1.3, 0.05, 2.0])
 

@@ -5,7 +5,7 @@ import pytest
 from gaussian_process import dense_posterior, matern, random_sites, second_moments
 
 from bayestensor.entry.priors.structural import CycleTerm, StructuralPrior, TrendTerm
-from bayestensor.foundations.structural import smoother
+from bayestensor.foundations.processes.structural import smoother
 
 OUTSIDE_AND_BETWEEN = np.array([-3.0, -0.4, -0.39, 0.31, 0.5, 1.2, 7.0])
 

@@ -13,7 +13,7 @@ import xarray as xr
 
 import bayestensor as bt
 from bayestensor.cli import main
-from bayestensor.foundations.modelfile import VERSION
+from bayestensor.foundations.storage.modelfile import VERSION
 
 FOLDER = Path(__file__).parent / "models"
 CELLS = np.array([[0, 0, 0], [3, 1, 5], [1, 4, 2]])

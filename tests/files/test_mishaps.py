@@ -12,8 +12,9 @@ import xarray as xr
 
 from bayestensor.files.arrays.write import write_arrays
 from bayestensor.files.tables.write import write_table
-from bayestensor.foundations import atomic, memory
-from bayestensor.foundations.interrupts import Stopped
+from bayestensor.foundations.runtime import memory
+from bayestensor.foundations.runtime.interrupts import Stopped
+from bayestensor.foundations.storage import atomic
 
 resource = pytest.importorskip("resource")
 ARRAY = xr.DataArray(np.random.default_rng(0).normal(size=(8, 30, 30)), dims=tuple("xyz"))
@@ -77,7 +78,8 @@ def test_an_empty_cache_file_is_replaced(tmp_path, monkeypatch, ending):
         return module.double
 
     monkeypatch.setattr("numba.config.CACHE_DIR", "")
-    source = "from bayestensor.foundations.compiled import compiled\n@compiled\ndef double(x): return 2 * x"
+    source = "from bayestensor.foundations.runtime.compiled import compiled\n"
+    source += "@compiled\ndef double(x): return 2 * x"
     (tmp_path / "loops.py").write_text(source)
     spec = importlib.util.spec_from_file_location("loops", tmp_path / "loops.py")
     assert imported()(2) == 4

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import bayestensor as bt
-from bayestensor.foundations import modelfile
-from bayestensor.foundations.atomic import atomic_path
+from bayestensor.foundations.storage import modelfile
+from bayestensor.foundations.storage.atomic import atomic_path
 
 LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.dates()
 ARRAYS = hnp.arrays(

@@ -4,7 +4,7 @@ from saved_models import FOLDER, MODELS, answers
 
 import bayestensor as bt
 from bayestensor.cli import main
-from bayestensor.foundations import modelfile
+from bayestensor.foundations.storage import modelfile
 
 KEPT = sorted(FOLDER.glob("*/*.bt"))
 

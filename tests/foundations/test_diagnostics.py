@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.signal import lfilter
 
-from bayestensor.foundations.diagnostics import effective_sample_size, split_r_hat
+from bayestensor.foundations.probability.diagnostics import effective_sample_size, split_r_hat
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import integrate, stats
 
-from bayestensor.foundations.comparison import Gain, paired_sums
-from bayestensor.foundations.distributions import Gamma, noise_update
-from bayestensor.foundations.mixtures import Mixture
 from bayestensor.foundations.momentum import accelerated
+from bayestensor.foundations.probability.comparison import Gain, paired_sums
+from bayestensor.foundations.probability.distributions import Gamma, noise_update
+from bayestensor.foundations.probability.mixtures import Mixture
 
 
 @given(st.integers(0, 999), st.sampled_from([1e-9, 0.05, 0.5, 0.9]), st.sampled_from([1e-150, 1, 1e150]))

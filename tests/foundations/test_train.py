@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from bayestensor import Train
-from bayestensor.foundations import cores as algebra
+from bayestensor.foundations.trains import cores as algebra
 
 
 def gaussian_train(shape, ranks, order, rng):

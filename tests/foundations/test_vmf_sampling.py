@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.stats import ortho_group
 
-from bayestensor.foundations.vmf_sampling import redraw_frames, redraw_shared_rotations
+from bayestensor.foundations.probability.vmf_sampling import redraw_frames, redraw_shared_rotations
 
 # Rows, singular values of the parameter, and the exact mean along each: the gradient of log ₀F₁.
 EXACT_MEANS = [

@@ -9,7 +9,7 @@ import click
 
 from bayestensor.cli.commands import bayestensor
 from bayestensor.cli.printing import print_error
-from bayestensor.foundations.interrupts import signals_as_exceptions
+from bayestensor.foundations.runtime.interrupts import signals_as_exceptions
 
 _BAD_INPUT = 2
 _SIGNALLED = 128

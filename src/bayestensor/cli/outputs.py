@@ -9,8 +9,8 @@ from typing import Any
 from bayestensor.files import formats
 from bayestensor.files.arrays.write import check_array_output
 from bayestensor.files.formats import suffix
-from bayestensor.foundations.atomic import check_writable
-from bayestensor.foundations.parquet import parquet_files
+from bayestensor.foundations.storage.atomic import check_writable
+from bayestensor.foundations.storage.parquet import parquet_files
 
 PAGES = (".html", ".htm")
 _END_BYTES = 1 << 16

@@ -15,7 +15,7 @@ from bayestensor.completion.selection.trials import Trial, is_overgrown, run_tri
 from bayestensor.dense.noise.learning import Learned, learned
 from bayestensor.dense.noise.tails import outlier_limit
 from bayestensor.dense.train.fit import Request
-from bayestensor.foundations.train import Train
+from bayestensor.foundations.trains.train import Train
 from bayestensor.foundations.typing import Array
 
 MOSTLY_HIDDEN = 0.75

@@ -20,8 +20,8 @@ from bayestensor.dense.noise.model import along
 from bayestensor.dense.selection.copies import laid_out
 from bayestensor.dense.train.shapes import middle_cut
 from bayestensor.dense.train.views import mapped
-from bayestensor.foundations.orders import Order
-from bayestensor.foundations.train import Train
+from bayestensor.foundations.trains.orders import Order
+from bayestensor.foundations.trains.train import Train
 from bayestensor.foundations.typing import Array
 
 # Normal equations lose more digits than the dense engine's projections.

@@ -28,7 +28,7 @@ from bayestensor.dense.train.fit import LEAST_SPARE, Outcome, Request
 from bayestensor.dense.train.posterior import Posterior
 from bayestensor.dense.train.sweeps import Fit
 from bayestensor.dense.train.views import MaskedPosterior
-from bayestensor.foundations.train import Train
+from bayestensor.foundations.trains.train import Train
 from bayestensor.foundations.typing import Array
 
 

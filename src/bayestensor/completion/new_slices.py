@@ -7,9 +7,9 @@ import numpy as np
 
 from bayestensor.completion.inference import paired
 from bayestensor.completion.inference.solves import inverse_root
-from bayestensor.foundations import cores as algebra
 from bayestensor.foundations import packed
-from bayestensor.foundations.cores import Cores
+from bayestensor.foundations.trains import cores as algebra
+from bayestensor.foundations.trains.cores import Cores
 from bayestensor.foundations.typing import Array
 
 _BLOCK_NUMBERS = 2**22

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayestensor.foundations.train import Train
+from bayestensor.foundations.trains.train import Train
 from bayestensor.foundations.typing import Array, Seed
 
 __all__ = [

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayestensor.dense.data.blocks import Where
 from bayestensor.dense.noise.model import NoiseModel
-from bayestensor.foundations.memory import require_memory
+from bayestensor.foundations.runtime.memory import require_memory
 from bayestensor.foundations.typing import Array
 
 Selection: TypeAlias = Mapping[int, slice | Array]

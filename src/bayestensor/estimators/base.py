@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 import bayestensor
 from bayestensor.estimators.description import summary_html
-from bayestensor.foundations import modelfile
+from bayestensor.foundations.storage import modelfile
 
 
 class Model(BaseEstimator):

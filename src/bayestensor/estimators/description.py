@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bayestensor.dense.noise.model import NO_NOISE, long_axes
-from bayestensor.foundations.kernels import Categorical, Cycle, Matern, Periodic, Sum, Trend
+from bayestensor.foundations.processes.kernels import Categorical, Cycle, Matern, Periodic, Sum, Trend
 from bayestensor.foundations.typing import Array
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import bayestensor
 from bayestensor.estimators.migration import upgraded
-from bayestensor.foundations import modelfile
+from bayestensor.foundations.storage import modelfile
 
 _MODELS = ("BayesianCP", "BayesianTensorTrain", "FunctionalCP", "FunctionalTensorTrain", "FunctionalTucker")
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from bayestensor.foundations import parquet
+from bayestensor.foundations.storage import parquet
 
 NETCDF = (".nc", ".nc4", ".cdf")
 HDF5 = (".h5", ".hdf5", ".hdf")

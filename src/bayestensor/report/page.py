@@ -11,7 +11,7 @@ import numpy as np
 import bayestensor
 from bayestensor.estimators.assessment import Assessment, assess, measurements, noted_assessment
 from bayestensor.estimators.description import by_target, quantity_of, summary
-from bayestensor.foundations.atomic import atomic_path
+from bayestensor.foundations.storage.atomic import atomic_path
 from bayestensor.report import figures, wording
 
 

@@ -15,7 +15,7 @@ from bayestensor.estimators.assessment import Assessment, as_fitted
 from bayestensor.estimators.loading import load
 from bayestensor.files.arrays.read import array_files, read_arrays
 from bayestensor.files.tables.reading import TableOptions
-from bayestensor.foundations.train import Train
+from bayestensor.foundations.trains.train import Train
 
 _OWN_FLAGS = {
     "train": {

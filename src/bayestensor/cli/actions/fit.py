@@ -40,7 +40,7 @@ from bayestensor.files.tables.read import Table, read_table, table_files
 from bayestensor.files.tables.reading import Reading, TableOptions
 from bayestensor.files.tables.rows import Rows
 from bayestensor.files.tables.summary import column_facts
-from bayestensor.foundations.kernels import Categorical, Cycle, Kernel, Matern, Periodic, Trend
+from bayestensor.foundations.processes.kernels import Categorical, Cycle, Kernel, Matern, Periodic, Trend
 
 _FORMS = {"tucker": FunctionalTucker, "cp": FunctionalCP, "train": FunctionalTensorTrain}
 _KERNELS: dict[str, Any] = {

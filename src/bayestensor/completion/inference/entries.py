@@ -18,10 +18,10 @@ from bayestensor.entry.data.entries import Sums
 from bayestensor.entry.inference.moments import Moments
 from bayestensor.entry.inference.noise import Noise
 from bayestensor.entry.inference.sweep import Fit
-from bayestensor.foundations import cores as algebra
-from bayestensor.foundations.cores import Cores
-from bayestensor.foundations.distributions import noise_update
-from bayestensor.foundations.smoother import Sites
+from bayestensor.foundations.probability.distributions import noise_update
+from bayestensor.foundations.processes.smoother import Sites
+from bayestensor.foundations.trains import cores as algebra
+from bayestensor.foundations.trains.cores import Cores
 from bayestensor.foundations.typing import Array
 
 Contractions: TypeAlias = Callable[[list[Array]], Iterator[Array]]

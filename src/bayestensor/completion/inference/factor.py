@@ -16,7 +16,7 @@ from bayestensor.completion.inference import paired
 from bayestensor.completion.inference.paired import Bonds
 from bayestensor.completion.inference.solves import Solved, inverse_root, solve_paired
 from bayestensor.foundations import packed
-from bayestensor.foundations.smoother import Sites
+from bayestensor.foundations.processes.smoother import Sites
 from bayestensor.foundations.typing import Array
 
 _CENTRE_STEPS = 3

@@ -10,7 +10,7 @@ import functools
 import numpy as np
 
 from bayestensor.foundations import packed
-from bayestensor.foundations.compiled import compiled
+from bayestensor.foundations.runtime.compiled import compiled
 from bayestensor.foundations.typing import Array
 
 Bonds = tuple[int, int]

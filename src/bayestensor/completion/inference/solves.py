@@ -15,8 +15,8 @@ from numba import types
 from numba.extending import get_cython_function_address
 
 from bayestensor.foundations import packed
-from bayestensor.foundations.compiled import compiled
-from bayestensor.foundations.threads import borrowed_threads, in_threads
+from bayestensor.foundations.runtime.compiled import compiled
+from bayestensor.foundations.runtime.threads import borrowed_threads, in_threads
 from bayestensor.foundations.typing import Array
 
 # Multiplications that go to a thread at once: a few milliseconds.

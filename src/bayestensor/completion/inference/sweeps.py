@@ -12,10 +12,10 @@ from bayestensor.completion.inference.factor import SliceFactor
 from bayestensor.entry.forms import TensorTrain
 from bayestensor.entry.inference.core import Core
 from bayestensor.entry.inference.sweep import Fit, sweep
-from bayestensor.foundations import cores as algebra
-from bayestensor.foundations.cores import Cores
 from bayestensor.foundations.momentum import accelerated
-from bayestensor.foundations.threads import borrowed_threads
+from bayestensor.foundations.runtime.threads import borrowed_threads
+from bayestensor.foundations.trains import cores as algebra
+from bayestensor.foundations.trains.cores import Cores
 from bayestensor.foundations.typing import Array
 
 _HELD_SWEEPS = 5

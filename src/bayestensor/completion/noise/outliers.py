@@ -13,7 +13,7 @@ from bayestensor.dense.noise.model import NoiseModel
 from bayestensor.dense.noise.tails import outlier_limit
 from bayestensor.dense.train.fit import Request
 from bayestensor.dense.train.noisy import CAPS, MISLEADING
-from bayestensor.foundations.train import Train
+from bayestensor.foundations.trains.train import Train
 from bayestensor.foundations.typing import Array
 
 _MOST_ROUNDS = 4

@@ -3,7 +3,7 @@
 from bayestensor.completion.cell_fit import MOSTLY_HIDDEN, CellFit
 from bayestensor.completion.selection.trials import CLEAR_DIFFERENCE
 from bayestensor.dense.train.fit import Request
-from bayestensor.foundations.comparison import Gain, paired_sums
+from bayestensor.foundations.probability.comparison import Gain, paired_sums
 from bayestensor.foundations.typing import Array
 
 _POWERS = (0.25, 0.5, 1.0)

@@ -15,9 +15,9 @@ from bayestensor.completion.kriging import kriged
 from bayestensor.dense.results import Selection
 from bayestensor.dense.train.posterior import Posterior
 from bayestensor.dense.train.views import selected
-from bayestensor.foundations import cores as algebra
-from bayestensor.foundations.comparison import Gain, paired_sums
-from bayestensor.foundations.train import Train, selected_array
+from bayestensor.foundations.probability.comparison import Gain, paired_sums
+from bayestensor.foundations.trains import cores as algebra
+from bayestensor.foundations.trains.train import Train, selected_array
 from bayestensor.foundations.typing import Array
 
 _HELD_OUT_SHARE, _FEWEST_HELD_OUT = 1 / 6, 3

@@ -16,8 +16,8 @@ from bayestensor.completion.inference.entries import GridEntries, GridFit, mean_
 from bayestensor.completion.inference.factor import SliceFactor
 from bayestensor.completion.inference.solves import cholesky, in_batches, raised_roots
 from bayestensor.completion.kriging import student
-from bayestensor.foundations import cores as algebra
 from bayestensor.foundations import packed
+from bayestensor.foundations.trains import cores as algebra
 from bayestensor.foundations.typing import Array
 
 # A component stands clear of the noise with this many noise variances for each of its numbers. This and the

@@ -18,9 +18,9 @@ from bayestensor.completion.predictive.error_bars import slice_errors, unturned_
 from bayestensor.dense.noise.model import NoiseModel
 from bayestensor.dense.results import block_of
 from bayestensor.dense.train.posterior import Posterior
-from bayestensor.foundations import cores as algebra
 from bayestensor.foundations import packed
-from bayestensor.foundations.train import Train, selected_array
+from bayestensor.foundations.trains import cores as algebra
+from bayestensor.foundations.trains.train import Train, selected_array
 from bayestensor.foundations.typing import Array
 
 # A chosen cell costs about as much as this many cells of the whole array, which share their products.

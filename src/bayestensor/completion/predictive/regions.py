@@ -18,8 +18,8 @@ from bayestensor.dense.noise.model import summed_to
 from bayestensor.dense.results import Selection
 from bayestensor.dense.train.posterior import Posterior
 from bayestensor.dense.train.views import selected
-from bayestensor.foundations import cores as algebra
-from bayestensor.foundations.train import Train
+from bayestensor.foundations.trains import cores as algebra
+from bayestensor.foundations.trains.train import Train
 from bayestensor.foundations.typing import Array
 
 # Of the effect, in a draw.

@@ -13,9 +13,9 @@ from bayestensor.dense.data.observations import Observations
 from bayestensor.dense.selection.ranks import Settings
 from bayestensor.dense.selection.search import Ranks, choose
 from bayestensor.dense.train.shapes import feasible_ranks
-from bayestensor.foundations.cores import left_orthogonalize, mirror
-from bayestensor.foundations.orders import Order
-from bayestensor.foundations.train import Train
+from bayestensor.foundations.trains.cores import left_orthogonalize, mirror
+from bayestensor.foundations.trains.orders import Order
+from bayestensor.foundations.trains.train import Train
 
 _ORDERS_TRIED, _MOST_DEFEATS = 3, 2
 # A wide start has at most this many parameters for each equation that the observed cells give.

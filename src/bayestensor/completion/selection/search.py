@@ -29,8 +29,8 @@ from bayestensor.dense.selection.ranks import Settings
 from bayestensor.dense.selection.search import Ranks
 from bayestensor.dense.train.reorder import reordered
 from bayestensor.dense.train.shapes import feasible_ranks, uniform_ranks
-from bayestensor.foundations.orders import Order
-from bayestensor.foundations.train import Train
+from bayestensor.foundations.trains.orders import Order
+from bayestensor.foundations.trains.train import Train
 
 _DEFAULT_MAX_RANK = 64
 _NEARLY_COMPLETE = 0.9

@@ -16,10 +16,10 @@ from bayestensor.completion.inference.crowding import crowding
 from bayestensor.completion.inference.entries import GridFit, mean_cores
 from bayestensor.dense.selection.ranks import Settings
 from bayestensor.dense.train.shapes import feasible_ranks
-from bayestensor.foundations.comparison import Gain, paired_sums
-from bayestensor.foundations.memory import require_memory
-from bayestensor.foundations.orders import Order
-from bayestensor.foundations.train import Train
+from bayestensor.foundations.probability.comparison import Gain, paired_sums
+from bayestensor.foundations.runtime.memory import require_memory
+from bayestensor.foundations.trains.orders import Order
+from bayestensor.foundations.trains.train import Train
 from bayestensor.foundations.typing import Array
 
 TRIAL_TOL, _TRIAL_SWEEPS = 0.02, 20

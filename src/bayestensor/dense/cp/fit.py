@@ -20,7 +20,7 @@ from bayestensor.dense.data.products import Sample
 from bayestensor.dense.data.sources import Source
 from bayestensor.dense.noise import learning
 from bayestensor.dense.noise.model import NoiseModel
-from bayestensor.foundations.memory import require_memory
+from bayestensor.foundations.runtime.memory import require_memory
 from bayestensor.foundations.typing import Array, Report
 
 # The components of a larger array are searched for on a lattice of about this many of its cells.

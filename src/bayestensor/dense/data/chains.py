@@ -10,9 +10,9 @@ from bayestensor.dense.data.products import Distance, Projection
 from bayestensor.dense.data.sources import Source
 from bayestensor.dense.train.reorder import reordered
 from bayestensor.dense.train.shapes import middle_cut
-from bayestensor.foundations import cores as algebra
-from bayestensor.foundations.cores import Cores
-from bayestensor.foundations.train import Train
+from bayestensor.foundations.trains import cores as algebra
+from bayestensor.foundations.trains.cores import Cores
+from bayestensor.foundations.trains.train import Train
 from bayestensor.foundations.typing import Array
 
 

@@ -13,7 +13,7 @@ from dask.array.core import slices_from_chunks
 from bayestensor.dense.data.blocks import BLOCK_CELLS, Where, loaded, slabs
 from bayestensor.dense.data.products import Product
 from bayestensor.dense.data.sources import Found, Source
-from bayestensor.foundations.threads import borrowed_threads
+from bayestensor.foundations.runtime.threads import borrowed_threads
 from bayestensor.foundations.typing import Array
 
 _FAN_IN = 10

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from bayestensor.dense.data.sources import EPSILON, Source
-from bayestensor.foundations.train import Train
+from bayestensor.foundations.trains.train import Train
 
 MOST_LITERAL_CELLS = 2**24
 """A `Train` with more cells than this counts as one observation for each of its own parameters."""

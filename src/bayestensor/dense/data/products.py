@@ -15,7 +15,7 @@ import numpy as np
 from bayestensor.dense.data import blocks
 from bayestensor.dense.data.blocks import Where
 from bayestensor.dense.train.shapes import middle_cut
-from bayestensor.foundations.cores import Cores, merge, mirror, times_slices
+from bayestensor.foundations.trains.cores import Cores, merge, mirror, times_slices
 from bayestensor.foundations.typing import Array
 
 

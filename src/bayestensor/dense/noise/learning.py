@@ -16,7 +16,7 @@ from bayestensor.dense.noise.groups import Groups, Term, signal_groups
 from bayestensor.dense.noise.levels import Levels, differ_notably, group_levels, spread_out
 from bayestensor.dense.noise.model import NO_NOISE, NoiseModel, slice_sums
 from bayestensor.dense.noise.tails import Tails, fitted_tails, outlier_limit
-from bayestensor.foundations.distributions import LOG_TWO_PI
+from bayestensor.foundations.probability.distributions import LOG_TWO_PI
 from bayestensor.foundations.typing import Array
 
 _MOST_CYCLES = 8

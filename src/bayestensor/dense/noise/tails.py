@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from bayestensor.foundations.mixtures import Mixture
+from bayestensor.foundations.probability.mixtures import Mixture
 from bayestensor.foundations.typing import Array
 
 _DEGREES = (math.inf, 24.0, 14.0, 9.0, 6.0, 4.5, 3.5, 2.5)

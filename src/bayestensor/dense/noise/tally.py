@@ -15,7 +15,7 @@ from bayestensor.dense.noise.learning import SAMPLE_CELLS, learned
 from bayestensor.dense.noise.levels import differ_notably, group_levels, spread_out
 from bayestensor.dense.noise.model import NoiseModel, slice_sums
 from bayestensor.dense.noise.tails import dispersion_of, outlier_limit
-from bayestensor.foundations.train import Train
+from bayestensor.foundations.trains.train import Train
 from bayestensor.foundations.typing import Array
 
 _MOST_LISTED = 2**20

@@ -10,9 +10,9 @@ from bayestensor.dense.data.chains import TrainChain
 from bayestensor.dense.linalg import graded_svd, qr, triangle_of
 from bayestensor.dense.train.shapes import degrees_of_freedom, feasible_ranks, ranks_of
 from bayestensor.dense.train.sweeps import NOISY, cancels
-from bayestensor.foundations.cores import Cores, left_orthogonalize, mirror
+from bayestensor.foundations.probability.vmf import column_costs, row_costs
+from bayestensor.foundations.trains.cores import Cores, left_orthogonalize, mirror
 from bayestensor.foundations.typing import Array
-from bayestensor.foundations.vmf import column_costs, row_costs
 
 _MOST_ROUNDS = 8
 # How far above the noise edge a singular value counts in the first guess at the noise level.

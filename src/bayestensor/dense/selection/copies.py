@@ -12,7 +12,7 @@ from bayestensor.dense.data.sources import Source, in_memory
 from bayestensor.dense.linalg import dithered, leading_rows
 from bayestensor.dense.selection.ranks import SMALL_CELLS
 from bayestensor.dense.train.shapes import reduced_sizes
-from bayestensor.foundations.cores import Cores
+from bayestensor.foundations.trains.cores import Cores
 from bayestensor.foundations.typing import Array
 
 _LARGEST_COPY = 2**27

@@ -16,7 +16,7 @@ from bayestensor.dense.selection.ranks import Settings, finish, fit_best_ranks, 
 from bayestensor.dense.selection.survey import survey
 from bayestensor.dense.train.shapes import count_parameters, degrees_of_freedom, feasible_ranks, ranks_of
 from bayestensor.dense.train.sweeps import Fit, cancels, start_from, sweep
-from bayestensor.foundations.cores import Cores
+from bayestensor.foundations.trains.cores import Cores
 from bayestensor.foundations.typing import Array
 
 # Up to this size, a sample saves no time.

@@ -8,7 +8,7 @@ import numpy as np
 from bayestensor.dense.data.chains import ArrayChain
 from bayestensor.dense.data.products import Sample
 from bayestensor.dense.linalg import orthonormal_rows
-from bayestensor.foundations.cores import Cores, mirror
+from bayestensor.foundations.trains.cores import Cores, mirror
 from bayestensor.foundations.typing import Array
 
 THINNING = 16

@@ -10,7 +10,7 @@ from bayestensor.dense.data.blocks import core_parts
 from bayestensor.dense.data.chains import ArrayChain, TrainChain
 from bayestensor.dense.data.sources import in_memory
 from bayestensor.dense.linalg import LARGEST_CHEAP_GRAM, safe_to_square
-from bayestensor.foundations.cores import Cores
+from bayestensor.foundations.trains.cores import Cores
 from bayestensor.foundations.typing import Array
 
 _LEAST_SHORTENING = 4

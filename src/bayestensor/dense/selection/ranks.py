@@ -16,7 +16,7 @@ from bayestensor.dense.train.shapes import (
     uniform_ranks,
 )
 from bayestensor.dense.train.sweeps import Fit, converge, start_from
-from bayestensor.foundations.cores import Cores, norm
+from bayestensor.foundations.trains.cores import Cores, norm
 from bayestensor.foundations.typing import Report
 
 SMALL_CELLS = 2**21

@@ -25,9 +25,9 @@ from bayestensor.dense.selection.spectra import BondRanks
 from bayestensor.dense.train.reorder import reordered
 from bayestensor.dense.train.shapes import feasible_ranks, require_room, uniform_ranks
 from bayestensor.dense.train.sweeps import Fit, converge, start_from
-from bayestensor.foundations.cores import Cores, mirror
-from bayestensor.foundations.orders import Order, propose_orders
-from bayestensor.foundations.train import Train
+from bayestensor.foundations.trains.cores import Cores, mirror
+from bayestensor.foundations.trains.orders import Order, propose_orders
+from bayestensor.foundations.trains.train import Train
 
 Ranks: TypeAlias = int | tuple[int, ...] | None
 """One for every bond, one for each, or None for automatic."""

@@ -8,7 +8,7 @@ import numpy as np
 from bayestensor.dense.data.blocks import memory_order
 from bayestensor.dense.data.observations import Observations
 from bayestensor.dense.linalg import fixed_generator, safe_to_square
-from bayestensor.foundations.orders import count_ranks_asked
+from bayestensor.foundations.trains.orders import count_ranks_asked
 from bayestensor.foundations.typing import Array
 
 # Multiplications and cells for all the spectra of one search. Larger unfoldings are sampled.

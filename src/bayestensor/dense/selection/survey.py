@@ -14,7 +14,7 @@ from bayestensor.dense.linalg import dithered, fixed_generator, leading_rows
 from bayestensor.dense.selection.halves import halves
 from bayestensor.dense.train.shapes import degrees_of_freedom
 from bayestensor.dense.train.sweeps import cancels
-from bayestensor.foundations.cores import Cores
+from bayestensor.foundations.trains.cores import Cores
 from bayestensor.foundations.typing import Array
 
 # The sum of squares, in noise variances per parameter, that may be left for the sweeps to find.

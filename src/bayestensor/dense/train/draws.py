@@ -12,9 +12,9 @@ from bayestensor.dense.data.observations import Observations
 from bayestensor.dense.results import Selection
 from bayestensor.dense.train.posterior import Posterior, VariationalPosterior
 from bayestensor.dense.train.shapes import middle_cut, reduced_sizes
-from bayestensor.foundations import cores as algebra
-from bayestensor.foundations.cores import Cores
-from bayestensor.foundations.train import Train
+from bayestensor.foundations.trains import cores as algebra
+from bayestensor.foundations.trains.cores import Cores
+from bayestensor.foundations.trains.train import Train
 from bayestensor.foundations.typing import Array
 
 if TYPE_CHECKING:

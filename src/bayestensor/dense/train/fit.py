@@ -24,8 +24,8 @@ from bayestensor.dense.train.screen import MOST_CELLS_IN_FULL, seems_white, slic
 from bayestensor.dense.train.shapes import degrees_of_freedom, feasible_ranks
 from bayestensor.dense.train.sweeps import Fit
 from bayestensor.dense.train.views import MappedPosterior, mapped, mapped_core
-from bayestensor.foundations.orders import Order
-from bayestensor.foundations.train import Train
+from bayestensor.foundations.trains.orders import Order
+from bayestensor.foundations.trains.train import Train
 from bayestensor.foundations.typing import Array
 
 # With fewer cells to spare than this, a fit cannot show that what it leaves is noise.

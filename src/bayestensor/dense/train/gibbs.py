@@ -18,12 +18,12 @@ from bayestensor.dense.selection.given_ranks import fit_given_ranks
 from bayestensor.dense.selection.ranks import Settings
 from bayestensor.dense.train.shapes import count_parameters, feasible_ranks
 from bayestensor.dense.train.sweeps import WEIGHT_PRIOR, Fit, cancels, noise_prior
-from bayestensor.foundations.cores import values_at
-from bayestensor.foundations.diagnostics import effective_sample_size, split_r_hat
-from bayestensor.foundations.distributions import Gamma
-from bayestensor.foundations.memory import require_memory
+from bayestensor.foundations.probability.diagnostics import effective_sample_size, split_r_hat
+from bayestensor.foundations.probability.distributions import Gamma
+from bayestensor.foundations.probability.vmf_sampling import redraw_frames, redraw_shared_rotations
+from bayestensor.foundations.runtime.memory import require_memory
+from bayestensor.foundations.trains.cores import values_at
 from bayestensor.foundations.typing import Array, Report
-from bayestensor.foundations.vmf_sampling import redraw_frames, redraw_shared_rotations
 
 GOOD_R_HAT = 1.01
 GOOD_SAMPLE_SIZE = 400

@@ -5,8 +5,8 @@ A cell's leverage is the share of its own noise that the fit keeps: its posterio
 
 import numpy as np
 
-from bayestensor.foundations import cores as algebra
-from bayestensor.foundations.cores import Cores
+from bayestensor.foundations.trains import cores as algebra
+from bayestensor.foundations.trains.cores import Cores
 from bayestensor.foundations.typing import Array
 
 CROWDED = 0.05

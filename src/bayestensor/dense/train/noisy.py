@@ -25,8 +25,8 @@ from bayestensor.dense.selection.search import Choice
 from bayestensor.dense.train.leverage import CROWDED, highest_leverage, slice_leverages
 from bayestensor.dense.train.posterior import VariationalPosterior
 from bayestensor.dense.train.views import mapped
-from bayestensor.foundations.orders import Order
-from bayestensor.foundations.train import Train
+from bayestensor.foundations.trains.orders import Order
+from bayestensor.foundations.trains.train import Train
 from bayestensor.foundations.typing import Array
 
 Fitter: TypeAlias = Callable[[Observations, Order | None, int | None, Train | None], Choice]

@@ -13,11 +13,11 @@ from bayestensor.dense.results import Selection
 from bayestensor.dense.train.shapes import feasible_ranks, reduced_sizes
 from bayestensor.dense.train.shrinkage import lost_shares, regrown, spread_along_loss
 from bayestensor.dense.train.sweeps import Fit
-from bayestensor.foundations import cores as algebra
-from bayestensor.foundations.cores import Cores
-from bayestensor.foundations.train import Train, selected_array
+from bayestensor.foundations.probability.vmf import frame_moments
+from bayestensor.foundations.trains import cores as algebra
+from bayestensor.foundations.trains.cores import Cores
+from bayestensor.foundations.trains.train import Train, selected_array
 from bayestensor.foundations.typing import Array
-from bayestensor.foundations.vmf import frame_moments
 
 _CACHED_NUMBERS = 2**18
 # A shrinkage with a smaller norm, in units of the noise, takes under 2% from any interval's coverage.

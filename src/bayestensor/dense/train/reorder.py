@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from bayestensor.dense.data.observations import MOST_LITERAL_CELLS
-from bayestensor.foundations import cores as algebra
-from bayestensor.foundations.train import Train
+from bayestensor.foundations.trains import cores as algebra
+from bayestensor.foundations.trains.train import Train
 from bayestensor.foundations.typing import Array
 
 _ROUNDING = 1e-15

@@ -20,9 +20,9 @@ from bayestensor.dense.noise.tails import FALSE_ALARMS, outlier_limit
 from bayestensor.dense.train.leverage import CROWDED, longest_rows
 from bayestensor.dense.train.shapes import count_parameters, middle_cut
 from bayestensor.dense.train.sweeps import Fit
-from bayestensor.foundations import cores as algebra
-from bayestensor.foundations.cores import Cores
-from bayestensor.foundations.orders import Order
+from bayestensor.foundations.trains import cores as algebra
+from bayestensor.foundations.trains.cores import Cores
+from bayestensor.foundations.trains.orders import Order
 from bayestensor.foundations.typing import Array
 
 MOST_CELLS_IN_FULL = 2**17

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from bayestensor.foundations.cores import Cores
+from bayestensor.foundations.trains.cores import Cores
 
 _LONG_SIDE = 2**19
 

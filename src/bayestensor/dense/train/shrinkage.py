@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
-from bayestensor.foundations.cores import Cores
+from bayestensor.foundations.trains.cores import Cores
 from bayestensor.foundations.typing import Array
 
 

@@ -13,10 +13,10 @@ from bayestensor.dense.data.chains import Chain
 from bayestensor.dense.data.observations import Observations
 from bayestensor.dense.linalg import graded_svd
 from bayestensor.dense.train.shapes import count_parameters, degrees_of_freedom, ranks_of
-from bayestensor.foundations.cores import Cores
-from bayestensor.foundations.distributions import LOG_TWO_PI, Gamma, noise_update, positive_normal
+from bayestensor.foundations.probability.distributions import LOG_TWO_PI, Gamma, noise_update, positive_normal
+from bayestensor.foundations.probability.vmf import FrameMoments, frame_moments
+from bayestensor.foundations.trains.cores import Cores
 from bayestensor.foundations.typing import Array, Report
-from bayestensor.foundations.vmf import FrameMoments, frame_moments
 
 VAGUE = 1e-6
 WEIGHT_PRIOR = Gamma(VAGUE, VAGUE)

@@ -9,8 +9,8 @@ import numpy as np
 from bayestensor.dense.noise.model import NoiseModel, along
 from bayestensor.dense.results import Selection, block_of
 from bayestensor.dense.train.posterior import Posterior
-from bayestensor.foundations import cores as algebra
-from bayestensor.foundations.train import Train
+from bayestensor.foundations.trains import cores as algebra
+from bayestensor.foundations.trains.train import Train
 from bayestensor.foundations.typing import Array
 
 _EXACT = 1e-12

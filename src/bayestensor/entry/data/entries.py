@@ -13,8 +13,8 @@ from bayestensor.entry.data.blocks import Observed
 from bayestensor.entry.forms.loops import add_rows
 from bayestensor.entry.forms.rows import Bins
 from bayestensor.entry.inference.moments import Moments
-from bayestensor.foundations.smoother import Sites
-from bayestensor.foundations.threads import in_threads
+from bayestensor.foundations.processes.smoother import Sites
+from bayestensor.foundations.runtime.threads import in_threads
 from bayestensor.foundations.typing import Array
 
 if TYPE_CHECKING:

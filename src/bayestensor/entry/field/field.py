@@ -17,7 +17,7 @@ from bayestensor.entry.field.precision import Precision
 from bayestensor.entry.field.readings import Profile, weights
 from bayestensor.entry.inference.moments import Moments
 from bayestensor.entry.inference.noise import Noise
-from bayestensor.foundations.distributions import LOG_TWO_PI
+from bayestensor.foundations.probability.distributions import LOG_TWO_PI
 from bayestensor.foundations.typing import Array
 
 

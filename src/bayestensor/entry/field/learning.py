@@ -11,7 +11,7 @@ from bayestensor.entry.field import loops
 from bayestensor.entry.field.covariance import KERNELS, Covariance
 from bayestensor.entry.field.neighbours import FOR_FITTING, Neighbourhood
 from bayestensor.entry.field.space import Space
-from bayestensor.foundations.threads import in_threads
+from bayestensor.foundations.runtime.threads import in_threads
 from bayestensor.foundations.typing import Array
 
 # The fewest and the most. Between them, learning costs about as much as the sweeps do.

@@ -12,7 +12,7 @@ target last. There are C kernels in D dimensions:
 
 import numpy as np
 
-from bayestensor.foundations.compiled import compiled
+from bayestensor.foundations.runtime.compiled import compiled
 from bayestensor.foundations.typing import Array
 
 LANES = 64

@@ -7,7 +7,7 @@ import numpy as np
 from bayestensor.entry.field import loops
 from bayestensor.entry.field.covariance import KERNELS, Covariance
 from bayestensor.entry.field.tree import Tree
-from bayestensor.foundations.threads import in_threads
+from bayestensor.foundations.runtime.threads import in_threads
 from bayestensor.foundations.typing import Array
 
 CHUNK = 1024

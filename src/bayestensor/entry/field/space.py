@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayestensor.entry.priors import CategoricalPrior, PeriodicPrior, PlacePrior, Prior
-from bayestensor.foundations.sphere import Globe
+from bayestensor.foundations.processes.sphere import Globe
 from bayestensor.foundations.typing import Array
 
 

@@ -1,6 +1,6 @@
 """The compiled loops over entries. Every form is built from these; `x[at]` is entry n's row of x."""
 
-from bayestensor.foundations.compiled import compiled
+from bayestensor.foundations.runtime.compiled import compiled
 from bayestensor.foundations.typing import Array
 
 

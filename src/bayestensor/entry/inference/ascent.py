@@ -13,7 +13,7 @@ from bayestensor.entry.inference.factor import Factor
 from bayestensor.entry.inference.sweep import Fit, sweep
 from bayestensor.foundations import packed
 from bayestensor.foundations.momentum import accelerated
-from bayestensor.foundations.smoother import Sites
+from bayestensor.foundations.processes.smoother import Sites
 from bayestensor.foundations.typing import Array, Report
 
 TableFit = Fit[Factor, Table]

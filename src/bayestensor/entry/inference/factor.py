@@ -6,7 +6,7 @@ import numpy as np
 
 from bayestensor.entry.priors import Prior
 from bayestensor.foundations import packed
-from bayestensor.foundations.smoother import Sites
+from bayestensor.foundations.processes.smoother import Sites
 from bayestensor.foundations.typing import Array
 
 _FULL_PACE = 0.8

@@ -12,8 +12,8 @@ from bayestensor.entry.inference.factor import Factor, start
 from bayestensor.entry.inference.moments import Moments
 from bayestensor.entry.priors import Prior
 from bayestensor.entry.priors.structural import StructuralPrior
-from bayestensor.foundations.distributions import Gamma, noise_update
-from bayestensor.foundations.smoother import Sites
+from bayestensor.foundations.probability.distributions import Gamma, noise_update
+from bayestensor.foundations.processes.smoother import Sites
 from bayestensor.foundations.typing import Array
 
 _PRIOR_SHAPE = 1e-3

@@ -9,7 +9,7 @@ from bayestensor.entry.inference import core as cores
 from bayestensor.entry.inference.core import Core
 from bayestensor.entry.inference.factor import expected_log_sites
 from bayestensor.entry.inference.moments import Moments
-from bayestensor.foundations.smoother import Sites
+from bayestensor.foundations.processes.smoother import Sites
 from bayestensor.foundations.typing import Array
 
 

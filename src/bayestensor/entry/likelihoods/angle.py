@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from bayestensor.entry.likelihoods.gaussian import Gaussian
-from bayestensor.foundations.mixtures import Mixture
+from bayestensor.foundations.probability.mixtures import Mixture
 from bayestensor.foundations.typing import Array
 
 TURN = 360.0

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from bayestensor.entry.likelihoods.intervals import log_mass
-from bayestensor.foundations.mixtures import Mixture
+from bayestensor.foundations.probability.mixtures import Mixture
 from bayestensor.foundations.typing import Array
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from bayestensor.foundations.distributions import LOG_TWO_PI
+from bayestensor.foundations.probability.distributions import LOG_TWO_PI
 from bayestensor.foundations.typing import Array
 
 # An interval narrower than this many standard deviations is uniform, and its tails would cancel.

@@ -15,7 +15,7 @@ from bayestensor.entry.field.precision import Precision
 from bayestensor.entry.field.readings import Profile, weights
 from bayestensor.entry.inference.moments import Moments
 from bayestensor.entry.likelihoods import intervals
-from bayestensor.foundations.distributions import LOG_TWO_PI
+from bayestensor.foundations.probability.distributions import LOG_TWO_PI
 from bayestensor.foundations.typing import Array
 
 # All sites move at once, and neighbours would overshoot together at full steps.

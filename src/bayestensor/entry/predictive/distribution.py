@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestensor.foundations.mixtures import Mixture
+from bayestensor.foundations.probability.mixtures import Mixture
 from bayestensor.foundations.typing import Array
 
 VARIANCE_KNOTS = np.arange(-2.0, 8.0)

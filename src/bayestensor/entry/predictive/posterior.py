@@ -19,8 +19,8 @@ from bayestensor.entry.predictive.walks import Walk
 from bayestensor.entry.priors import ChainPrior, PlacePrior, Prior
 from bayestensor.entry.priors.structural import StructuralPrior
 from bayestensor.foundations import packed
-from bayestensor.foundations.smoother import BOOKMARK_SITES, Bookmarks, Sites
-from bayestensor.foundations.threads import in_threads
+from bayestensor.foundations.processes.smoother import BOOKMARK_SITES, Bookmarks, Sites
+from bayestensor.foundations.runtime.threads import in_threads
 from bayestensor.foundations.typing import Array
 
 

@@ -11,7 +11,7 @@ from bayestensor.entry.likelihoods.propagation import Sample
 from bayestensor.entry.predictive.calibration import calibrated
 from bayestensor.entry.predictive.checks import Checks
 from bayestensor.entry.predictive.distribution import Calibration
-from bayestensor.foundations.mixtures import Mixture
+from bayestensor.foundations.probability.mixtures import Mixture
 from bayestensor.foundations.typing import Array
 
 # For each held-out measurement; or for so many in all, spread over the entries by their weights.

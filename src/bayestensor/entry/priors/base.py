@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from bayestensor.foundations import packed
-from bayestensor.foundations.smoother import Sites, Smoothed
+from bayestensor.foundations.processes.smoother import Sites, Smoothed
 from bayestensor.foundations.typing import Array
 
 # Levels have unit variance, so these are relative to the size of a component.

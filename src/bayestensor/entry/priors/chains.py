@@ -8,9 +8,9 @@ import numpy as np
 from scipy import special
 
 from bayestensor.entry.priors.base import Prior
-from bayestensor.foundations import smoother
-from bayestensor.foundations.smoother import BOOKMARK_SITES, Bookmarks, Sites, Smoothed
-from bayestensor.foundations.statespace import StateSpace, matern_system
+from bayestensor.foundations.processes import smoother
+from bayestensor.foundations.processes.smoother import BOOKMARK_SITES, Bookmarks, Sites, Smoothed
+from bayestensor.foundations.processes.statespace import StateSpace, matern_system
 from bayestensor.foundations.typing import Array
 
 _BAND_EDGES = np.linspace(0, 1, 13)

@@ -7,7 +7,7 @@ from scipy import linalg, special
 
 from bayestensor.entry.priors.base import Prior
 from bayestensor.foundations import packed
-from bayestensor.foundations.smoother import Sites, Smoothed
+from bayestensor.foundations.processes.smoother import Sites, Smoothed
 from bayestensor.foundations.typing import Array
 
 _HARMONICS = 24

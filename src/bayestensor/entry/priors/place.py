@@ -14,7 +14,7 @@ from scipy import linalg, spatial
 
 from bayestensor.entry.priors.base import VARIANCE_RANGE, Prior
 from bayestensor.foundations import packed
-from bayestensor.foundations.smoother import Sites, Smoothed
+from bayestensor.foundations.processes.smoother import Sites, Smoothed
 from bayestensor.foundations.typing import Array
 
 MOST_KNOTS = 256

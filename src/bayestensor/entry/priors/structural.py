@@ -10,9 +10,9 @@ import numpy as np
 from bayestensor.entry.priors.base import VARIANCE_RANGE, Covariance
 from bayestensor.entry.priors.chains import MaternPrior, with_empty_sites
 from bayestensor.foundations import packed
-from bayestensor.foundations.smoother import Sites, Smoothed
-from bayestensor.foundations.structural import smoother
-from bayestensor.foundations.structural.processes import IntegratedWalks, Processes, Stationary
+from bayestensor.foundations.processes.smoother import Sites, Smoothed
+from bayestensor.foundations.processes.structural import smoother
+from bayestensor.foundations.processes.structural.processes import IntegratedWalks, Processes, Stationary
 from bayestensor.foundations.typing import Array
 
 # A shrinking term leaves a component once it has fewer degrees of freedom there. That saves its states.

@@ -16,7 +16,7 @@ from bayestensor.entry.inference.noise import Noise
 from bayestensor.entry.selection.overfitting import gain_on, held_out_gain, held_out_mean
 from bayestensor.entry.selection.ranks import search, start
 from bayestensor.entry.selection.ranks.search import FEW_SWEEPS, WORTHWHILE
-from bayestensor.foundations.comparison import Gain
+from bayestensor.foundations.probability.comparison import Gain
 from bayestensor.foundations.typing import Array
 
 _MOST_ROUNDS = 5

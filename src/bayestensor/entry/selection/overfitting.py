@@ -8,7 +8,7 @@ import numpy as np
 from bayestensor.entry.data.folds import HeldOut
 from bayestensor.entry.field.field import Field
 from bayestensor.entry.inference.ascent import Settings, TableFit, settle
-from bayestensor.foundations.comparison import Gain, paired_sums
+from bayestensor.foundations.probability.comparison import Gain, paired_sums
 from bayestensor.foundations.typing import Array
 
 # Between the absolute error, which misses a few wild predictions, and the squared, which sees nothing else.

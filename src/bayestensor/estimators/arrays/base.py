@@ -15,8 +15,8 @@ from bayestensor.dense.noise.model import NoiseModel
 from bayestensor.estimators.arrays import checks, predictive
 from bayestensor.estimators.arrays.labels import Labels, as_one_array, contraction, is_labelled, values_of
 from bayestensor.estimators.base import Model
-from bayestensor.foundations.memory import require_memory
-from bayestensor.foundations.train import checked_weights
+from bayestensor.foundations.runtime.memory import require_memory
+from bayestensor.foundations.trains.train import checked_weights
 from bayestensor.foundations.typing import Array
 
 Signal = TypeVar("Signal", bound=results.ArrayPosterior)

@@ -11,8 +11,9 @@ from bayestensor.dense.data.blocks import is_dask, namespace, to_host
 from bayestensor.dense.data.sources import DeviceSource, open_source
 from bayestensor.dense.selection.search import Ranks
 from bayestensor.dense.train.shapes import require_room
-from bayestensor.foundations.orders import Order
-from bayestensor.foundations.train import Train
+from bayestensor.estimators.limits import check_count, is_integer
+from bayestensor.foundations.trains.orders import Order
+from bayestensor.foundations.trains.train import Train
 from bayestensor.foundations.typing import Array
 
 MOST_CELLS_LOADED = 2**27
@@ -84,7 +85,7 @@ def checked_order(order: Any, ranks: Any, n_modes: int, dims: tuple[Any, ...]) -
 
 def axis_number(axis: Any, dims: tuple[Any, ...], n_modes: int, argument: str) -> int:
     """The axis that a number, or one of the dimension names `dims`, stands for."""
-    if _is_integer(axis):
+    if is_integer(axis):
         if -n_modes <= axis < n_modes:
             return int(axis) % n_modes
     elif isinstance(axis, Hashable) and axis in dims:
@@ -99,9 +100,9 @@ def checked_ranks(ranks: Any, shape: Sequence[int], order: Order | None) -> Rank
     """None for automatic, one integer, or one for each bond. If `order` is known, it must hold them."""
     if isinstance(ranks, str) and ranks == "auto":
         return None
-    if _is_integer(ranks) and ranks >= 1:
+    if is_integer(ranks) and ranks >= 1:
         return int(ranks)
-    if not np.iterable(ranks) or not all(_is_integer(rank) and rank >= 1 for rank in ranks):
+    if not np.iterable(ranks) or not all(is_integer(rank) and rank >= 1 for rank in ranks):
         raise ValueError(f"ranks must be 'auto', a positive integer, or a list of them, not {ranks!r}.")
     inner = tuple(map(int, ranks))
     if len(inner) == len(shape) + 1 and inner[0] == inner[-1] == 1:
@@ -142,27 +143,14 @@ def check_noise_model(noise: Any) -> None:
         raise ValueError(f"noise must be 'auto' or 'uniform', not {noise!r}. A known level is noise_std.")
 
 
-def check_limits(tol: Any, max_iter: Any, max_rank: Any) -> None:
-    if not (isinstance(tol, Real) and 0 <= float(tol) < math.inf):
-        raise ValueError(f"tol must be a number of zero or more, not {tol!r}.")
-    check_count("max_iter", max_iter)
-    if max_rank is not None:
-        check_count("max_rank", max_rank)
-
-
 def check_inference(inference: Any, n_chains: Any, n_draws: Any) -> None:
     if not (isinstance(inference, str) and inference in ("variational", "gibbs")):
         raise ValueError(f"inference must be 'variational' or 'gibbs', not {inference!r}.")
     check_count("n_chains", n_chains)
-    if n_draws is not None and not (_is_integer(n_draws) and n_draws >= 4):
+    if n_draws is not None and not (is_integer(n_draws) and n_draws >= 4):
         raise ValueError(
             f"n_draws must be an integer of 4 or more, or None for as many as needed, not {n_draws!r}."
         )
-
-
-def check_count(name: str, value: Any) -> None:
-    if not (_is_integer(value) and value >= 1):
-        raise ValueError(f"{name} must be a positive integer, not {value!r}.")
 
 
 def checked_cells(indices: Any, shape: Sequence[int], dims: tuple[Any, ...]) -> Array:
@@ -188,10 +176,6 @@ def checked_cells(indices: Any, shape: Sequence[int], dims: tuple[Any, ...]) -> 
         )
     cells = cells.astype(np.intp, copy=False)
     return cells % sizes if cells.min(initial=0) < 0 else cells
-
-
-def _is_integer(value: Any) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)
 
 
 def _require_real(array: Any) -> None:

@@ -7,7 +7,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayestensor.dense.train.draws import SampledPosterior
 from bayestensor.dense.train.posterior import Posterior
-from bayestensor.foundations.diagnostics import effective_sample_size, split_r_hat
+from bayestensor.foundations.probability.diagnostics import effective_sample_size, split_r_hat
 from bayestensor.foundations.typing import Array
 
 if TYPE_CHECKING:

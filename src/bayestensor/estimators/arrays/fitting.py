@@ -15,7 +15,7 @@ from bayestensor.dense.train.fit import Outcome, Request, fit_complete
 from bayestensor.dense.train.posterior import Posterior, VariationalPosterior
 from bayestensor.dense.train.views import MappedPosterior, MaskedPosterior
 from bayestensor.estimators.arrays.checks import in_memory, observed_cells
-from bayestensor.foundations.train import Train
+from bayestensor.foundations.trains.train import Train
 
 # Weights on single cells take several times as long. They are used if they may save this share of the error.
 _WORTH_WEIGHTS = 1.25

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from bayestensor.estimators.arrays.checks import MOST_CELLS_LOADED, axis_number
+from bayestensor.foundations.storage.valid_range import PACKING_ATTRIBUTES, RANGE_ATTRIBUTES, valid_range
 from bayestensor.foundations.typing import Array
-from bayestensor.foundations.valid_range import PACKING_ATTRIBUTES, RANGE_ATTRIBUTES, valid_range
 
 if TYPE_CHECKING:
     import xarray as xr

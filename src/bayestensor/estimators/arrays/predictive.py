@@ -8,7 +8,7 @@ from bayestensor.dense.noise.model import NoiseModel
 from bayestensor.dense.noise.tails import components
 from bayestensor.dense.results import ArrayPosterior
 from bayestensor.dense.train.draws import SampledPosterior
-from bayestensor.foundations.mixtures import Mixture
+from bayestensor.foundations.probability.mixtures import Mixture
 from bayestensor.foundations.typing import Array
 
 _BLOCK_CELLS = 2**15

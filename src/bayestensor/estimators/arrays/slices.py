@@ -8,7 +8,7 @@ import numpy as np
 from bayestensor.dense.noise.model import NoiseModel
 from bayestensor.estimators.arrays.checks import axis_number, checked_values, loaded, observed_cells
 from bayestensor.estimators.arrays.labels import Labels, as_one_array, is_labelled, values_of
-from bayestensor.foundations.memory import require_memory
+from bayestensor.foundations.runtime.memory import require_memory
 from bayestensor.foundations.typing import Array
 
 

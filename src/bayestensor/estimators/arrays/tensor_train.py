@@ -18,8 +18,9 @@ from bayestensor.estimators.arrays.draws import GibbsResults
 from bayestensor.estimators.arrays.fitting import fit_array, posterior_state, restored_posterior
 from bayestensor.estimators.arrays.slices import SliceStack
 from bayestensor.estimators.arrays.warnings import warn_of_ranks
+from bayestensor.estimators.limits import check_count, check_limits
 from bayestensor.estimators.progress import progress_line
-from bayestensor.foundations.train import Train
+from bayestensor.foundations.trains.train import Train
 from bayestensor.foundations.typing import Seed
 
 if TYPE_CHECKING:
@@ -140,7 +141,7 @@ class BayesianTensorTrain(GibbsResults, ArrayModel[Posterior]):
         start = checks.checked_init(self.init, array.shape)
         checks.check_noise(self.noise_std, self.noise_ratio)
         checks.check_noise_model(self.noise)
-        checks.check_limits(self.tol, self.max_iter, self.max_rank)
+        check_limits(self.tol, self.max_iter, self.max_rank)
         checks.check_inference(self.inference, self.n_chains, self.n_draws)
 
         rng = np.random.default_rng(self.random_state)
@@ -190,7 +191,7 @@ class BayesianTensorTrain(GibbsResults, ArrayModel[Posterior]):
     def sample(self, n: int = 1, random_state: Seed = None) -> list[Train]:
         """`n` posterior draws of the signal. Without `random_state`, the estimator's own seeds them."""
         check_is_fitted(self)
-        checks.check_count("n", n)
+        check_count("n", n)
         rng = np.random.default_rng(self.random_state if random_state is None else random_state)
         return self._posterior.draws(n, rng)
 

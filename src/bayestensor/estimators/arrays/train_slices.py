@@ -10,7 +10,7 @@ from bayestensor.dense.noise.model import NO_NOISE, NoiseModel, along
 from bayestensor.dense.train.posterior import Posterior
 from bayestensor.dense.train.views import mapped
 from bayestensor.estimators.arrays.slices import SliceStack
-from bayestensor.foundations.train import Train
+from bayestensor.foundations.trains.train import Train
 from bayestensor.foundations.typing import Array
 
 _BASIS_DRAWS = 100

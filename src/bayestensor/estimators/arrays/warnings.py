@@ -8,14 +8,11 @@ import numpy as np
 from bayestensor.dense.data.observations import Observations
 from bayestensor.dense.train.shapes import count_parameters
 from bayestensor.dense.train.sweeps import Fit
-from bayestensor.foundations.train import Train
+from bayestensor.estimators.limits import RankWarning
+from bayestensor.foundations.trains.train import Train
 
 # Below this many cells any model is about as large as its data.
 _LEAST_CELLS_TO_COMPRESS = 10**4
-
-
-class RankWarning(UserWarning):
-    """The array is not low-rank, or its ranks were held below what it needs."""
 
 
 def warn_of_ranks(fit: Fit, observations: Observations, max_rank: int | None) -> None:

@@ -15,8 +15,8 @@ from sklearn.utils.validation import check_is_fitted
 from bayestensor.entry import fit as engine
 from bayestensor.entry.forms import Form
 from bayestensor.entry.inference.ascent import Settings
-from bayestensor.estimators.arrays.checks import check_count, check_limits
 from bayestensor.estimators.base import Model
+from bayestensor.estimators.limits import check_count, check_limits
 from bayestensor.estimators.progress import progress_line
 from bayestensor.estimators.tables import forms
 from bayestensor.estimators.tables import state as functional_state
@@ -32,7 +32,7 @@ from bayestensor.estimators.tables.modes.places import on_sphere
 from bayestensor.estimators.tables.problems import posed
 from bayestensor.estimators.tables.state import Fitted
 from bayestensor.estimators.tables.warnings import warn_of_fit
-from bayestensor.foundations.threads import borrowed_threads
+from bayestensor.foundations.runtime.threads import borrowed_threads
 from bayestensor.foundations.typing import Array, Seed
 
 

@@ -16,7 +16,7 @@ from bayestensor.estimators.tables.data.inputs import training_set
 from bayestensor.estimators.tables.data.training import Request
 from bayestensor.estimators.tables.modes.naming import position_of
 from bayestensor.estimators.tables.problems import posed
-from bayestensor.foundations.threads import borrowed_threads
+from bayestensor.foundations.runtime.threads import borrowed_threads
 from bayestensor.foundations.typing import Array, Seed
 
 

@@ -26,8 +26,8 @@ from bayestensor.estimators.tables.modes.layout import Layout
 from bayestensor.estimators.tables.modes.places import Place
 from bayestensor.estimators.tables.targets import Target
 from bayestensor.foundations import packed
-from bayestensor.foundations.kernels import MOST_HARMONICS, SMOOTHNESS
-from bayestensor.foundations.smoother import Sites
+from bayestensor.foundations.processes.kernels import MOST_HARMONICS, SMOOTHNESS
+from bayestensor.foundations.processes.smoother import Sites
 from bayestensor.foundations.typing import Array
 
 COUNTS = ("n_observations", "n_incomplete", "n_censored")

@@ -5,7 +5,7 @@ from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning
 
-from bayestensor.estimators.arrays.warnings import RankWarning
+from bayestensor.estimators.limits import RankWarning
 
 
 def warn_of_fit(model: Any, limited: bool, flat: bool) -> None:

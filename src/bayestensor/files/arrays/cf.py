@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from bayestensor.files.arrays.stored import StoredArray
+from bayestensor.foundations.storage.valid_range import FILL_ATTRIBUTES, is_unsigned, numbers_in
 from bayestensor.foundations.typing import Array
-from bayestensor.foundations.valid_range import FILL_ATTRIBUTES, is_unsigned, numbers_in
 
 ORDINARY_FILLS = (0, 1)
 """Arrays are made of zeros or ones before they are written to, so such a fill value marks no gap."""

@@ -19,9 +19,9 @@ from bayestensor.files.formats import FileError, reading_as, suffix, uncompresse
 from bayestensor.files.missing import SURVEY_SIZE, Codes, refuse_suspect_code, survey
 from bayestensor.files.remedies import with_all_flags
 from bayestensor.files.tables.reading import TableOptions
-from bayestensor.foundations.memory import require_memory
+from bayestensor.foundations.runtime.memory import require_memory
+from bayestensor.foundations.storage.valid_range import valid_range
 from bayestensor.foundations.typing import Array
-from bayestensor.foundations.valid_range import valid_range
 
 _MATRICES = (*formats.TEXT, *formats.WORKBOOKS)
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from bayestensor.files import formats
 from bayestensor.files.formats import FileError, suffix
-from bayestensor.foundations.atomic import atomic_path
-from bayestensor.foundations.interrupts import signals_deferred
-from bayestensor.foundations.memory import require_memory
-from bayestensor.foundations.valid_range import RANGE_ATTRIBUTES
+from bayestensor.foundations.runtime.interrupts import signals_deferred
+from bayestensor.foundations.runtime.memory import require_memory
+from bayestensor.foundations.storage.atomic import atomic_path
+from bayestensor.foundations.storage.valid_range import RANGE_ATTRIBUTES
 
 _MATLAB_BYTES = 2**31
 

@@ -23,7 +23,7 @@ from bayestensor.files.formats import FileError, suffix
 from bayestensor.files.tables.cells import Cells, as_text, flags, is_blank, is_text
 from bayestensor.files.tables.read import Table
 from bayestensor.files.tables.values import numbers
-from bayestensor.foundations.atomic import atomic_path
+from bayestensor.foundations.storage.atomic import atomic_path
 
 TABLE_OUTPUTS = (".csv", ".tsv", ".xlsx", *formats.PARQUET)
 

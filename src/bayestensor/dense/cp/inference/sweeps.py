@@ -17,8 +17,8 @@ from bayestensor.dense.cp.inference.products import even_cut, onto_axis
 from bayestensor.dense.cp.inference.updates import normal_rows, positive_modes, positive_rows, summarised
 from bayestensor.dense.cp.inference.weighted import WeightedArray
 from bayestensor.foundations import packed
-from bayestensor.foundations.distributions import LOG_TWO_PI
 from bayestensor.foundations.momentum import accelerated
+from bayestensor.foundations.probability.distributions import LOG_TWO_PI
 from bayestensor.foundations.typing import Array
 
 

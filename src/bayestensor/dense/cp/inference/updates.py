@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from bayestensor.foundations.compiled import compiled
+from bayestensor.foundations.runtime.compiled import compiled
 from bayestensor.foundations.typing import Array
 
 _NORMAL_ENTROPY = (math.log(2 * math.pi) + 1) / 2

@@ -17,7 +17,7 @@ from scipy.linalg import block_diag
 from bayestensor.dense.cp.inference.products import Weights, onto_axis
 from bayestensor.dense.cp.inference.sweeps import Fit
 from bayestensor.foundations import packed
-from bayestensor.foundations.memory import require_memory
+from bayestensor.foundations.runtime.memory import require_memory
 from bayestensor.foundations.typing import Array
 
 _KRYLOV_STEPS = 2

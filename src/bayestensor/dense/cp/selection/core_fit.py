@@ -6,7 +6,7 @@ A sweep takes microseconds, so that many starts can each be run to the end. The 
 
 import numpy as np
 
-from bayestensor.foundations.compiled import compiled
+from bayestensor.foundations.runtime.compiled import compiled
 from bayestensor.foundations.typing import Array
 
 _PASSES = 4

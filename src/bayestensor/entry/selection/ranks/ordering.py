@@ -10,7 +10,7 @@ from bayestensor.entry.forms.rows import Rows
 from bayestensor.entry.inference.ascent import TableFit
 from bayestensor.entry.selection.choice import Choice, Chosen
 from bayestensor.entry.selection.terms.relevance import interactions
-from bayestensor.foundations.orders import propose_orders
+from bayestensor.foundations.trains.orders import propose_orders
 from bayestensor.foundations.typing import Array
 
 _PROBES = 512

@@ -18,9 +18,9 @@ from bayestensor.entry.likelihoods.angle import TURN
 from bayestensor.entry.likelihoods.latent import Survey
 from bayestensor.entry.likelihoods.positive import POWERS
 from bayestensor.entry.likelihoods.propagation import Sample
-from bayestensor.foundations.comparison import DECISIVE
-from bayestensor.foundations.distributions import LOG_TWO_PI
-from bayestensor.foundations.mixtures import Mixture
+from bayestensor.foundations.probability.comparison import DECISIVE
+from bayestensor.foundations.probability.distributions import LOG_TWO_PI
+from bayestensor.foundations.probability.mixtures import Mixture
 from bayestensor.foundations.typing import Array
 
 WORTHWHILE = 0.02

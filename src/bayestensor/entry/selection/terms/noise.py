@@ -8,7 +8,7 @@ from scipy import special
 from bayestensor.entry.likelihoods.propagation import Sample
 from bayestensor.entry.priors import Prior, is_ordered
 from bayestensor.entry.selection.terms.likelihood import WORTHWHILE
-from bayestensor.foundations.comparison import DECISIVE
+from bayestensor.foundations.probability.comparison import DECISIVE
 from bayestensor.foundations.typing import Array
 
 _GROUPS = 16

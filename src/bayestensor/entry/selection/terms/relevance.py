@@ -20,7 +20,7 @@ from bayestensor.entry.likelihoods.propagation import Cavities
 from bayestensor.entry.priors import PeriodicPrior
 from bayestensor.entry.priors.structural import StructuralPrior
 from bayestensor.entry.selection.terms.anova import Bands, backfitted
-from bayestensor.foundations.comparison import DECISIVE
+from bayestensor.foundations.probability.comparison import DECISIVE
 from bayestensor.foundations.typing import Array
 
 Predicted = Callable[[Observed], Array] | None

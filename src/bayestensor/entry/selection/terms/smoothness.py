@@ -10,9 +10,9 @@ from bayestensor.entry.inference.ascent import TableFit
 from bayestensor.entry.inference.factor import Factor, start
 from bayestensor.entry.priors import MaternPrior, PlacePrior, Places
 from bayestensor.foundations import packed
-from bayestensor.foundations.comparison import DECISIVE, Gain, paired_sums
-from bayestensor.foundations.kernels import SMOOTHNESS
-from bayestensor.foundations.smoother import Sites
+from bayestensor.foundations.probability.comparison import DECISIVE, Gain, paired_sums
+from bayestensor.foundations.processes.kernels import SMOOTHNESS
+from bayestensor.foundations.processes.smoother import Sites
 from bayestensor.foundations.typing import Array
 
 LONG_CHAIN = 4096

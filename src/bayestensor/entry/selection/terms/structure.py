@@ -19,7 +19,7 @@ from bayestensor.entry.selection.terms.series import (
     main_effects,
 )
 from bayestensor.foundations import packed
-from bayestensor.foundations.comparison import DECISIVE
+from bayestensor.foundations.probability.comparison import DECISIVE
 from bayestensor.foundations.typing import Array
 
 _MOST_HARMONICS = 8

@@ -17,6 +17,7 @@ from bayestensor.estimators.arrays.base import ArrayModel, unlabelled
 from bayestensor.estimators.arrays.cp import inputs
 from bayestensor.estimators.arrays.cp.slices import ComponentSlices
 from bayestensor.estimators.arrays.slices import SliceStack
+from bayestensor.estimators.limits import check_count, check_limits
 from bayestensor.estimators.progress import progress_line
 from bayestensor.foundations.typing import Array, Seed
 
@@ -111,7 +112,7 @@ class BayesianCP(ArrayModel[CPPosterior]):
         """
         array, labels = unlabelled(X)
         shape, dims = inputs.checked_shape(array.shape), labels.dims if labels else ()
-        checks.check_limits(self.tol, self.max_iter, self.max_rank)
+        check_limits(self.tol, self.max_iter, self.max_rank)
         checks.check_noise_model(self.noise)
         rank, max_rank = inputs.checked_rank(self.ranks, self.max_rank, shape)
         nonnegative = inputs.checked_nonnegative(self.nonnegative, dims, len(shape))
@@ -210,7 +211,7 @@ class BayesianCP(ArrayModel[CPPosterior]):
         those, see `factor`. Without `random_state`, the estimator's own seeds them.
         """
         check_is_fitted(self)
-        checks.check_count("n", n)
+        check_count("n", n)
         rng = np.random.default_rng(self.random_state if random_state is None else random_state)
         return [(self.weights_.copy(), self._posterior.draw(rng)) for _ in range(n)]
 

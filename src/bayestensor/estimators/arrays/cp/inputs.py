@@ -16,8 +16,8 @@ from bayestensor.dense.noise.cells import CellRecord
 from bayestensor.dense.noise.dependence import zero_masks
 from bayestensor.estimators.arrays import checks
 from bayestensor.estimators.arrays.cp.left_out import LeftOut
-from bayestensor.foundations.memory import require_memory
-from bayestensor.foundations.train import Train
+from bayestensor.foundations.runtime.memory import require_memory
+from bayestensor.foundations.trains.train import Train
 
 MOST_COMPONENTS = 30
 """Of a search without `max_rank`."""

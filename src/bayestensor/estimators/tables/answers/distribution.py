@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from bayestensor.entry.likelihoods import Gaussian, Likelihood
-from bayestensor.foundations.mixtures import Mixture
+from bayestensor.foundations.probability.mixtures import Mixture
 from bayestensor.foundations.typing import Array
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(12)

@@ -12,8 +12,8 @@ from bayestensor.estimators.tables.data import frames
 from bayestensor.estimators.tables.modes.naming import position_of
 from bayestensor.estimators.tables.modes.places import Place
 from bayestensor.estimators.tables.state import Fitted
-from bayestensor.foundations.kernels import Categorical, Kernel, Matern
-from bayestensor.foundations.threads import borrowed_threads
+from bayestensor.foundations.processes.kernels import Categorical, Kernel, Matern
+from bayestensor.foundations.runtime.threads import borrowed_threads
 from bayestensor.foundations.typing import Array
 
 

@@ -14,8 +14,8 @@ from bayestensor.estimators.tables.answers.distribution import Distribution
 from bayestensor.estimators.tables.data.training import donors_of
 from bayestensor.estimators.tables.modes.layout import Layout
 from bayestensor.estimators.tables.targets import Target
-from bayestensor.foundations.memory import require_memory
-from bayestensor.foundations.mixtures import Mixture
+from bayestensor.foundations.probability.mixtures import Mixture
+from bayestensor.foundations.runtime.memory import require_memory
 from bayestensor.foundations.typing import Array
 
 Question = Callable[[Distribution], list[Array]]

@@ -40,7 +40,7 @@ def in_pandas(data: Any) -> Any:
         wrapped = nw.from_arrow(data, backend="pyarrow")
     if not isinstance(wrapped, nw.DataFrame):
         return data
-    from bayestensor.foundations.parquet import without_row_numbers
+    from bayestensor.foundations.storage.parquet import without_row_numbers
 
     return without_row_numbers(wrapped.to_arrow()).to_pandas(ignore_metadata=True, date_as_object=False)
 

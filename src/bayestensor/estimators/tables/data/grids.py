@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayestensor.foundations.memory import require_memory
+from bayestensor.foundations.runtime.memory import require_memory
 from bayestensor.foundations.typing import Array
 
 _BYTES_PER_CELL_AND_COLUMN = 40

@@ -13,7 +13,7 @@ from bayestensor.entry.data.donors import RowSample
 from bayestensor.estimators.tables.data import frames
 from bayestensor.estimators.tables.data.training import Counts, Indexed, Plan, Request, Training, n_lacking
 from bayestensor.estimators.tables.modes.layout import columns_of
-from bayestensor.foundations.parquet import dataset_options, parquet_files
+from bayestensor.foundations.storage.parquet import dataset_options, parquet_files
 from bayestensor.foundations.typing import Array
 
 try:

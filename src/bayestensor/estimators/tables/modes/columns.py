@@ -12,8 +12,17 @@ import pandas as pd
 from bayestensor.entry.predictive.posterior import Query
 from bayestensor.entry.priors import CategoricalPrior, MaternPrior, PeriodicPrior, Prior
 from bayestensor.entry.priors.structural import CycleTerm, StructuralPrior, Term, TrendTerm
-from bayestensor.foundations.kernels import Categorical, Cycle, Kernel, Matern, Periodic, Sum, Trend, terms_of
-from bayestensor.foundations.sphere import western_edge, wrapped
+from bayestensor.foundations.processes.kernels import (
+    Categorical,
+    Cycle,
+    Kernel,
+    Matern,
+    Periodic,
+    Sum,
+    Trend,
+    terms_of,
+)
+from bayestensor.foundations.processes.sphere import western_edge, wrapped
 from bayestensor.foundations.typing import Array
 
 _DAY = timedelta(days=1)

@@ -18,8 +18,8 @@ from bayestensor.entry.priors.place import MOST_KNOTS
 from bayestensor.estimators.tables.modes.columns import Column, kind_of
 from bayestensor.estimators.tables.modes.naming import given_place, kernels_by_column, position_of
 from bayestensor.estimators.tables.modes.places import Place, geographic, on_sphere
-from bayestensor.foundations.kernels import Kernel, Matern
-from bayestensor.foundations.sphere import Globe
+from bayestensor.foundations.processes.kernels import Kernel, Matern
+from bayestensor.foundations.processes.sphere import Globe
 from bayestensor.foundations.typing import Array
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bayestensor.foundations.kernels import Kernel
+from bayestensor.foundations.processes.kernels import Kernel
 
 
 def position_of(column: Any, names: Sequence[Hashable], option: str) -> int:

@@ -13,8 +13,8 @@ import pandas as pd
 from bayestensor.entry.predictive.posterior import Query
 from bayestensor.entry.priors import PlacePrior, Places, Prior
 from bayestensor.estimators.tables.modes.columns import Column, kind_of
-from bayestensor.foundations.kernels import Matern
-from bayestensor.foundations.sphere import Globe
+from bayestensor.foundations.processes.kernels import Matern
+from bayestensor.foundations.processes.sphere import Globe
 from bayestensor.foundations.typing import Array
 
 _FIRST_LENGTHSCALE, _FIRST_NUGGET, _SMOOTHNESS = 0.5, 0.1, 0.5

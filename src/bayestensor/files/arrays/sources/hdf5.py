@@ -12,8 +12,8 @@ import numpy as np
 from bayestensor.files.arrays.coordinates import DESCRIBING_ATTRIBUTES, REFERRING_ATTRIBUTES
 from bayestensor.files.arrays.stored import StoredArray, number_type, with_their_stack
 from bayestensor.files.formats import FileError
+from bayestensor.foundations.storage.valid_range import FILL_ATTRIBUTES, PACKING_ATTRIBUTES, RANGE_ATTRIBUTES
 from bayestensor.foundations.typing import Array
-from bayestensor.foundations.valid_range import FILL_ATTRIBUTES, PACKING_ATTRIBUTES, RANGE_ATTRIBUTES
 
 _HDF4 = b"\x0e\x03\x13\x01"
 _ATTRIBUTES = (

@@ -12,8 +12,8 @@ import numpy as np
 
 from bayestensor.files.arrays.stored import StoredArray, number_type
 from bayestensor.files.formats import FileError
+from bayestensor.foundations.storage.valid_range import is_unsigned
 from bayestensor.foundations.typing import Array
-from bayestensor.foundations.valid_range import is_unsigned
 
 # The NetCDF library must not be entered by two threads at once.
 _LOCK = threading.Lock()

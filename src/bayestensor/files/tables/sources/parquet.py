@@ -8,7 +8,12 @@ import pyarrow.dataset
 
 from bayestensor.files.formats import PARQUET, FileError, reading_as, suffix
 from bayestensor.files.tables.cells import Cells
-from bayestensor.foundations.parquet import SchemaError, dataset_options, parquet_files, without_row_numbers
+from bayestensor.foundations.storage.parquet import (
+    SchemaError,
+    dataset_options,
+    parquet_files,
+    without_row_numbers,
+)
 
 
 def is_parquet(path: Path) -> bool:

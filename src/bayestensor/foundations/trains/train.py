@@ -10,8 +10,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike, DTypeLike
 
-from bayestensor.foundations import cores as algebra
-from bayestensor.foundations.memory import require_memory
+from bayestensor.foundations.runtime.memory import require_memory
+from bayestensor.foundations.trains import cores as algebra
 from bayestensor.foundations.typing import Array
 
 

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from bayestensor.foundations.atomic import atomic_path
+from bayestensor.foundations.storage.atomic import atomic_path
 from bayestensor.foundations.typing import Array
 
 FORMAT = "bayestensor"
@@ -170,9 +170,9 @@ def _decode(node: Any, read_array: Callable[[str], Array]) -> Any:
         case "Generator" | "RandomState" if value["bit_generator"] in _BIT_GENERATORS:
             return _random_source(tag, value)
         case "Train":
-            return import_module("bayestensor.foundations.train").Train(**value)
+            return import_module("bayestensor.foundations.trains.train").Train(**value)
         case _ if tag in _KERNELS:
-            return getattr(import_module("bayestensor.foundations.kernels"), tag)(**value)
+            return getattr(import_module("bayestensor.foundations.processes.kernels"), tag)(**value)
         case _ if tag in _CALENDAR_TYPES:
             return _CALENDAR_TYPES[tag].fromisoformat(value)
     raise ModelFileError(f"holds a value of the unknown kind {tag!r}")

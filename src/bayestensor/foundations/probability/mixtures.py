@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from bayestensor.foundations.distributions import LOG_TWO_PI
+from bayestensor.foundations.probability.distributions import LOG_TWO_PI
 from bayestensor.foundations.typing import Array
 
 _MOST_STEPS = 100

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bayestensor.foundations import packed
-from bayestensor.foundations.smoother import SEGMENT_BYTES, Sites, square_root
-from bayestensor.foundations.structural import loops
-from bayestensor.foundations.structural.loops import BAND, Layout, Path
-from bayestensor.foundations.structural.processes import Adjoints, Processes, Steps
+from bayestensor.foundations.processes.smoother import SEGMENT_BYTES, Sites, square_root
+from bayestensor.foundations.processes.structural import loops
+from bayestensor.foundations.processes.structural.loops import BAND, Layout, Path
+from bayestensor.foundations.processes.structural.processes import Adjoints, Processes, Steps
 from bayestensor.foundations.typing import Array
 
 # Gaps that agree to this many digits, as on a regular grid after rounding, share one transition.

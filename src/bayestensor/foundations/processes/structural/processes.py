@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from bayestensor.foundations.statespace import unit_matern
+from bayestensor.foundations.processes.statespace import unit_matern
 from bayestensor.foundations.typing import Array
 
 # The covariance of a line's value and slope at 0, if it crosses zero anywhere between 0 and 1.

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestensor.foundations import kalman
-from bayestensor.foundations.statespace import StateSpace, reversal
-from bayestensor.foundations.threads import in_threads
+from bayestensor.foundations.processes import kalman
+from bayestensor.foundations.processes.statespace import StateSpace, reversal
+from bayestensor.foundations.runtime.threads import in_threads
 from bayestensor.foundations.typing import Array
 
 BOOKMARK_SITES = 256

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from bayestensor.foundations.compiled import compiled
+from bayestensor.foundations.runtime.compiled import compiled
 from bayestensor.foundations.typing import Array
 
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestensor.foundations.compiled import compiled
-from bayestensor.foundations.statespace import StateSpace
+from bayestensor.foundations.processes.statespace import StateSpace
+from bayestensor.foundations.runtime.compiled import compiled
 from bayestensor.foundations.typing import Array
 
 # After this many decay lengths nothing of the past is left in double precision.

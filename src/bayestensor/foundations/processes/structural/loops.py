@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestensor.foundations.compiled import compiled
+from bayestensor.foundations.runtime.compiled import compiled
 from bayestensor.foundations.typing import Array
 
 BAND = 3

@@ -1,0 +1,1 @@
+"""Distributions, mixtures, and the checks of samplers and of competing models."""

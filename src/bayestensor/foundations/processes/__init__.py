@@ -1,0 +1,1 @@
+"""Gaussian processes: their kernels, their state-space form and the smoother."""

@@ -1,0 +1,1 @@
+"""Compiled loops, threads, memory and interrupts."""

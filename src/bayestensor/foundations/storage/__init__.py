@@ -1,0 +1,1 @@
+"""The model file, safe writing, and the conventions of formats that several layers read."""

@@ -1,0 +1,1 @@
+"""`Train`, its algebra, and the search over the order of its modes."""
