@@ -46,5 +46,11 @@ def weighted(plain: CellFit, rough: CellFit, request: Request) -> CellFit:
         # In thin data a new search can lose the signal, and its weights then describe that and not the noise.
         has_signal = full.search.hidden_variance < MOSTLY_HIDDEN
         if is_better and has_signal and full.trial.fit.elbo > best.trial.fit.elbo:
-            best = full
+            best = full if is_smaller else _unweighted_if_uniform(full, plain)
     return best
+
+
+def _unweighted_if_uniform(larger: CellFit, plain: CellFit) -> CellFit:
+    """The weights may have described no noise, but the components that `plain` lacked."""
+    unweighted = larger.refitted(plain.data)
+    return unweighted if unweighted.noise.noise.is_uniform else larger
