@@ -68,26 +68,32 @@ def empty_trace(n_sites: int, width: int, size: int) -> Trace:
 
 @compiled
 def _move(layout: Layout, band: Array, vector: Array, matrix: Array, new_vector: Array, new: Array) -> None:
-    """Write Bv and BMBᵀ."""
+    """Write Bv and BMBᵀ. `band` is (3, D) here."""
     first, order, _ = layout
-    size, row = len(first), np.empty(len(first))
-    n_coupled, own = np.count_nonzero(order > 1), band[:, 0].copy()
+    size, n_coupled = len(first), 0
+    while n_coupled < size and order[n_coupled] > 1:
+        n_coupled += 1
     for i in range(size):
-        total = 0.0
-        row[:] = 0.0
-        for k in range(order[i]):
-            weight, source = band[i, k], matrix[first[i] + k]
-            total += weight * vector[first[i] + k]
-            for j in range(size):
-                row[j] += weight * source[j]
-        new_vector[i] = total
+        weight = band[0, i]
+        new_vector[i] = weight * vector[i]
         for j in range(size):
-            new[i, j] = own[j] * row[j]
+            new[i, j] = weight * band[0, j] * matrix[i, j]
+    for i in range(n_coupled):
+        new_vector[i] = 0.0
+        new[i] = 0.0
+        for k in range(order[i]):
+            weight, source = band[k, i], first[i] + k
+            new_vector[i] += weight * vector[source]
+            for j in range(size):
+                new[i, j] += weight * band[0, j] * matrix[source, j]
         for j in range(n_coupled):
             total = 0.0
-            for k in range(order[j]):
-                total += band[j, k] * row[first[j] + k]
+            for k in range(order[i]):
+                for m in range(order[j]):
+                    total += band[k, i] * band[m, j] * matrix[first[i] + k, first[j] + m]
             new[i, j] = total
+        for j in range(n_coupled, size):
+            new[j, i] = new[i, j]
 
 
 @compiled
@@ -103,10 +109,11 @@ def filter_sites(
     observe, pulled, lost = np.zeros((width, size)), np.zeros((width, size)), np.zeros((size, size))
     block, system = np.zeros((width, width)), np.zeros((width, width))
     value, surprise, log_normaliser = np.zeros(width), np.zeros(width), 0.0
+    transitions = path.transition.transpose(0, 2, 1).copy()
     for s in range(len(shift)):
         step, site, cross, inverse = path.step[s], precision[s], trace.cross[s], trace.inverse[s]
         expected, predicted = trace.predicted_mean[s], trace.predicted_covariance[s]
-        _move(layout, path.transition[step], mean, covariance, expected, predicted)
+        _move(layout, transitions[step], mean, covariance, expected, predicted)
         value[:] = 0.0
         for i in range(size):
             for k in range(order[i]):
@@ -162,6 +169,7 @@ def smooth_sites(
     later, left, both = np.zeros((width, width)), np.zeros((width, width)), np.zeros((width, width))
     pull, reply, smoothed = np.zeros(width), np.zeros(width), np.zeros(size)
     new_slope, new_curvature = np.zeros(size), np.zeros((size, size))
+    transposed = path.transposed.transpose(0, 2, 1).copy()
     for s in range(len(path.step) - 1, -1, -1):
         step, cross, inverse, information = (
             path.step[s],
@@ -193,9 +201,9 @@ def smooth_sites(
                 pulled[i, j] -= 0.5 * (information[i, own] + both[i, own]) * loadings[j]
         np.dot(pulled.T, observe, new_curvature)
         for i in range(size):
-            row = pulled[component[i]]
+            own, loading = component[i], loadings[i]
             for j in range(size):
-                new_curvature[i, j] = curvature[i, j] - new_curvature[i, j] - loadings[i] * row[j]
+                new_curvature[i, j] = curvature[i, j] - new_curvature[i, j] - loading * pulled[own, j]
 
         np.dot(predicted, new_slope, smoothed)
         for i in range(size):
@@ -207,7 +215,7 @@ def smooth_sites(
                 for j in range(size):
                     total -= new_curvature[i, j] * predicted[other, j]
                 drift[i, k] += path.gaps[step] * total
-        _move(layout, path.transposed[step], new_slope, new_curvature, slope, curvature)
+        _move(layout, transposed[step], new_slope, new_curvature, slope, curvature)
         # Rounding leaves an asymmetry that the recursion would amplify.
         for i in range(size):
             for j in range(i):

@@ -1,6 +1,9 @@
 """The exact posterior of a sum of processes times Gaussian sites, in linear time and bounded memory."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
+from functools import partial
+from operator import call
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +13,7 @@ from bayestensor.foundations.processes.smoother import SEGMENT_BYTES, Sites, squ
 from bayestensor.foundations.processes.structural import loops
 from bayestensor.foundations.processes.structural.loops import BAND, Layout, Path
 from bayestensor.foundations.processes.structural.processes import Adjoints, Processes, Steps
+from bayestensor.foundations.runtime.threads import in_threads
 from bayestensor.foundations.typing import Array
 
 # Gaps that agree to this many digits, as on a regular grid after rounding, share one transition.
@@ -116,22 +120,33 @@ class _Run:
         return fit + 0.5 * np.linalg.slogdet(self.trace.inverse[: len(shift)])[1].sum()
 
     def smoothed(self, segments: list[slice], checkpoints: list[tuple[Array, Array]]) -> Iterator[slice]:
-        """Go back through the segments just filtered, yielding each when the trace holds its posterior."""
-        for segment, checkpoint in zip(segments[::-1], checkpoints[::-1], strict=True):
-            if segment != segments[-1]:
-                self.mean, self.covariance = checkpoint
-                self.filter(segment)
-            sums, drift = np.zeros((2, *self.path.noise.shape)), np.zeros(self.path.noise.shape[1:])
-            loops.smooth_sites(self.layout, self.path, self.trace, self.slope, self.curvature, sums, drift)
-            first = 0
-            for number, batch, noise in zip(self._by_order, self._batches, self.noises, strict=True):
-                states = slice(first, first := first + noise[0, ..., 0].size)
-                blocks = (band[..., states, : batch.order] for band in (*sums, drift))
-                adjoints = Adjoints(*(part.reshape(*part.shape[:-2], *noise.shape[1:]) for part in blocks))
-                explained, freedom = ((noise * part).sum(axis=(0, 2, 3)) for part in adjoints[:2])
-                by_lengthscale = batch.by_lengthscale(self.path.gaps, noise, adjoints)
-                self.scores[number] += [0.5 * (explained - freedom), by_lengthscale, freedom]
-            yield segment
+        """Go back through the segments just filtered, yielding each when the trace holds its posterior.
+
+        While one is smoothed, a twin filters the one before it again.
+        """
+        twin = copy(self)
+        twin.trace = loops.Trace(*map(np.empty_like, self.trace))
+        for number in reversed(range(1, len(segments))):
+            twin.mean, twin.covariance = checkpoints[number - 1]
+            list(in_threads(call, [self._smooth, partial(twin.filter, segments[number - 1])]))
+            yield segments[number]
+            self.trace, twin.trace = twin.trace, self.trace
+            self.path, self.noises = twin.path, twin.noises
+        if segments:
+            self._smooth()
+            yield segments[0]
+
+    def _smooth(self) -> None:
+        sums, drift = np.zeros((2, *self.path.noise.shape)), np.zeros(self.path.noise.shape[1:])
+        loops.smooth_sites(self.layout, self.path, self.trace, self.slope, self.curvature, sums, drift)
+        first = 0
+        for number, batch, noise in zip(self._by_order, self._batches, self.noises, strict=True):
+            states = slice(first, first := first + noise[0, ..., 0].size)
+            blocks = (band[..., states, : batch.order] for band in (*sums, drift))
+            adjoints = Adjoints(*(part.reshape(*part.shape[:-2], *noise.shape[1:]) for part in blocks))
+            explained, freedom = ((noise * part).sum(axis=(0, 2, 3)) for part in adjoints[:2])
+            by_lengthscale = batch.by_lengthscale(self.path.gaps, noise, adjoints)
+            self.scores[number] += [0.5 * (explained - freedom), by_lengthscale, freedom]
 
     def _lay_path(self, segment: slice) -> None:
         times = self._times[segment]
