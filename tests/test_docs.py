@@ -1,10 +1,13 @@
 """The Python blocks of each page run, from top to bottom, in an empty folder."""
 
+import inspect
 import re
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
+
+import bayestensor as bt
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.S | re.M)
@@ -28,3 +31,16 @@ def test_the_code_on_a_page_runs(name, request, tmp_path, monkeypatch):
         # Leading newlines make a traceback point at the page's own line.
         padding = "\n" * text.count("\n", 0, block.start(1))
         exec(compile(padding + block[1], ROOT / name, "exec"), names)
+
+
+def test_every_public_signature_can_be_inspected():
+    """Editors and `help` evaluate annotations, which fails for a type that is imported late."""
+    modules = (bt, bt.datasets, bt.kernels, bt.plot)
+    public = [getattr(module, name) for module in modules for name in module.__all__]
+    methods = [
+        method
+        for each in filter(inspect.isclass, public)
+        for name, method in inspect.getmembers(each)
+        if not name.startswith("_")
+    ]
+    assert all(map(inspect.signature, filter(inspect.isfunction, public + methods)))

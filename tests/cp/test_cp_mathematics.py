@@ -81,7 +81,7 @@ def test_the_elbo_and_the_variances_agree_with_monte_carlo():
     fit, rng, count = ascend(data, start, Settings((False,) * 3, 1e-6, 200)), np.random.default_rng(1), 20000
     draws, log_ratio = [], 0.0
     for each in fit.loadings:
-        rows = list(map(multivariate_normal, each.means, packed.unpack(each.covariances)))
+        rows = list(map(multivariate_normal, each.means, packed.unpack(each.covariances), strict=True))
         draws.append(np.stack([row.rvs(count, rng) for row in rows], axis=1))
         log_ratio += norm.logpdf(draws[-1], 0, each.priors**-0.5).sum() / count + sum(
             row.entropy() for row in rows

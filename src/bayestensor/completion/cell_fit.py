@@ -37,12 +37,12 @@ class CellFit:
     search: GapSearch
 
     @classmethod
-    def searched(cls, data: GappyArray, request: Request, start: Train | None = None) -> "CellFit":
+    def searched(cls, data: GappyArray, request: Request, start: Train | None = None) -> CellFit:
         search = GapSearch(data, request.ranks, request.order, request.settings)
         search.run(start)
         return cls(data, search.best, search)
 
-    def converged(self) -> "CellFit":
+    def converged(self) -> CellFit:
         """Until here a fit is only good enough to be compared, which saves many sweeps of those that lose."""
         (train, fit, _), settings = self.trial, self.search.settings
         n_sweeps = len(fit.history)
@@ -113,7 +113,7 @@ class CellFit:
             else data.weighted(noise.relative(self.signal) ** -power, noise.slice_levels)
         )
 
-    def refitted(self, data: GappyArray) -> "CellFit":
+    def refitted(self, data: GappyArray) -> CellFit:
         """At the same ranks."""
         start = self.trial.train * (self.unit / data.observations.unit)
         return CellFit(data, run_trial(data, start, self.search.settings), self.search)

@@ -105,7 +105,7 @@ class GappyArray:
             return self.observed
         return self._weights * self.observed / self._weights[self.observed].mean()
 
-    def weighted(self, precisions: Array, slice_levels: Mapping[int, Array]) -> "GappyArray":
+    def weighted(self, precisions: Array, slice_levels: Mapping[int, Array]) -> GappyArray:
         """The same cells with these relative precisions, of which `slice_levels` are the separable part.
 
         Weights leave the noisiest slices to their prior, which may therefore have a mean.

@@ -1,5 +1,7 @@
 """Public data, checked against its SHA-256 and kept in the user's cache folder."""
 
+from __future__ import annotations  # Public signatures name types that are imported late.
+
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -31,7 +33,7 @@ _STATION_SHA256 = {
 }
 
 
-def load_amino(folder: str | os.PathLike[str] | None = None) -> "xr.DataArray":
+def load_amino(folder: str | os.PathLike[str] | None = None) -> xr.DataArray:
     """Fluorescence of five mixtures of three amino acids. Data by Rasmus Bro, BSD 2-clause licence.
 
     Parameters
@@ -62,7 +64,7 @@ def load_amino(folder: str | os.PathLike[str] | None = None) -> "xr.DataArray":
     return xr.DataArray(file["X"], coords, ("sample", "emission", "excitation"), name="fluorescence")
 
 
-def load_beijing(folder: str | os.PathLike[str] | None = None, *, hourly: bool = False) -> "pd.DataFrame":
+def load_beijing(folder: str | os.PathLike[str] | None = None, *, hourly: bool = False) -> pd.DataFrame:
     """Air quality at 12 stations in Beijing, 2013 to 2017. Data by Song Chen, UCI data set 501, CC BY 4.0.
 
     Parameters

@@ -1,5 +1,7 @@
 """Made-up fluorescence with a known truth."""
 
+from __future__ import annotations  # Public signatures name types that are imported late.
+
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,7 +19,7 @@ def fluorescence(
     scatter: float = 1.0,
     noise: float = 0.005,
     random_state: Seed = None,
-) -> tuple["xr.DataArray", list[Array]]:
+) -> tuple[xr.DataArray, list[Array]]:
     """Mixtures of substances with overlapping spectra, with Rayleigh scatter and noise that grows with them.
 
     Parameters

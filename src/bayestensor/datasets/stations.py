@@ -1,5 +1,7 @@
 """Made-up daily temperatures at weather stations."""
 
+from __future__ import annotations  # Public signatures name types that are imported late.
+
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,7 +14,7 @@ if TYPE_CHECKING:
 
 def station_table(
     n_stations: int = 60, n_days: int = 30, noise_std: float = 0.5, random_state: Seed = None
-) -> "pd.DataFrame":
+) -> pd.DataFrame:
     """A row for each `station` and `date`, with `lon`, `lat`, `temperature` and its noise-free `clean`.
 
     The south is warmer, a range of hills is colder, and a warm spell swings between east and west.

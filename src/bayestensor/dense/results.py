@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from bayestensor.dense.noise.model import NoiseModel
 from bayestensor.foundations.runtime.memory import require_memory
 from bayestensor.foundations.typing import Array
 
-Selection: TypeAlias = Mapping[int, slice | Array]
+type Selection = Mapping[int, slice | Array]
 """For some axes, a slice of it or a matrix `(k, n)` of weights over it. The other axes stay whole."""
 
 _LARGEST_LAZY_ARRAY = 2**44

@@ -34,7 +34,7 @@ _LOWEST_VALUES = 256
 class GrossErrors(NamedTuple):
     """The readings whose `score` passes `least`."""
 
-    score: "_Score"
+    score: _Score
     least: float
     n_entries: int
     limit: float

@@ -74,7 +74,7 @@ class Format1Variance:
     sites: list[Array]
     """The coordinates of each mode."""
 
-    def __call__(self, queries: list["Query"]) -> Array | float:
+    def __call__(self, queries: list[Query]) -> Array | float:
         coordinates = [query.coordinates[query.at] for query in queries]
         variance = self._remote(
             [_position(self.sites[mode], coordinates[mode]) for mode in self.state["modes"]]

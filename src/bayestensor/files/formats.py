@@ -67,7 +67,7 @@ def reading_as(kind: str, path: Path) -> Iterator[None]:
     """Name the file in whatever its library raises, which for a damaged file may be any exception."""
     try:
         yield
-    except (FileError, PermissionError, FileNotFoundError):
+    except FileError, PermissionError, FileNotFoundError:
         raise
     except Exception as error:
         raise FileError(f"{path} cannot be read as {kind}; is it truncated or damaged? ({error})") from error

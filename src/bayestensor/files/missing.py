@@ -29,7 +29,7 @@ class Codes:
     all_real: bool
 
     @classmethod
-    def of(cls, name: str, missing: Iterable[str]) -> "Codes":
+    def of(cls, name: str, missing: Iterable[str]) -> Codes:
         """Each entry is `CODE`, `COLUMN=CODE` or `none`."""
         entries = (entry.rpartition("=") for entry in missing)
         words = [code.strip() for column, _, code in entries if not column or folded(column) == folded(name)]

@@ -5,13 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from bayestensor.files.formats import FileError
 from bayestensor.files.tables.reading import TableOptions
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _MOST_ATTEMPTS = 20
 _MOST_SHOWN = 6
@@ -43,7 +40,7 @@ class Refusal(FileError):
         self.remedies = remedies
 
 
-def with_all_flags(
+def with_all_flags[Result](
     read: Callable[[TableOptions], Result], options: TableOptions, files: Sequence[Path]
 ) -> Result:
     """What `read` gives. If it refuses, so does this, with every refusal that would have followed."""
@@ -72,7 +69,7 @@ def with_all_flags(
     raise FileError(_joined(messages, remedies, files))
 
 
-def of_each(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def of_each[Item, Result](function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """The results, or the first refusal with the lines to skip in all, so that one attempt serves."""
     results, refusals = [], []
     for item in items:

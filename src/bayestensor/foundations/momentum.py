@@ -1,14 +1,11 @@
 """Coordinate ascent creeps along valleys. Starting each sweep further along the last move speeds it up."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
 
 from bayestensor.foundations.typing import Array
 
-State = TypeVar("State")
 
-
-def accelerated(
+def accelerated[State](
     state: State,
     swept: Callable[[State, list[Array] | None], State],
     means: Callable[[State], Sequence[Array]],

@@ -184,7 +184,7 @@ def _kernel(spec: str) -> tuple[str, Kernel]:
             kind, *settings = term.strip().split(":")
             terms.append(_KERNELS[kind](*map(_distance, settings)))
         return column, reduce(add, terms)
-    except (KeyError, TypeError):
+    except KeyError, TypeError:
         raise ValueError(
             f"--kernel {spec}: give categorical, or one or more of matern[:NU[:LENGTHSCALE]], "
             "periodic:PERIOD[:LENGTHSCALE], trend[:LENGTHSCALE] and cycle:PERIOD[:LENGTHSCALE[:HARMONICS]], "

@@ -62,7 +62,7 @@ def runs_with_gaps(observed: Array, count: int) -> list[Run]:
     return [run for run in runs if run.absent]
 
 
-def crowding(fit: "GridFit") -> Array:
+def crowding(fit: GridFit) -> Array:
     """For each mode, the factor by which its variance would grow if the other cores were not taken as known.
 
     The variance of least squares goes as 1 / (equations − unknowns), and a core's own posterior counts only

@@ -7,7 +7,7 @@ ordinary contractions: of the weights with that train, and of the weighted data 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from bayestensor.foundations.trains import cores as algebra
 from bayestensor.foundations.trains.cores import Cores
 from bayestensor.foundations.typing import Array
 
-Contractions: TypeAlias = Callable[[list[Array]], Iterator[Array]]
+type Contractions = Callable[[list[Array]], Iterator[Array]]
 """Yields, from left to right, an array contracted with all cores but one. Sees changes to the list."""
 
 # How far rounding may move the ELBO before the residual is summed cell by cell.
@@ -78,7 +78,7 @@ class GridEntries:
         squares = [_cores(moments, mode)[1] for mode in range(moments.form.n_modes)]
         return (_site_precision(moments, sums) for sums in self._of_weights(squares))
 
-    def exact_squares(self, fit: "GridFit", squares: float) -> float:
+    def exact_squares(self, fit: GridFit, squares: float) -> float:
         """Where the noise is so low that the sums cancel, each part's variance adds on its own."""
         if squares * _ELBO_ROUNDING > self.energy * self.count * np.finfo(float).eps:
             return squares
@@ -116,7 +116,7 @@ class GridNoise(Noise):
         return replace(self, precision=1 / variance, bound=bound + self.log_weights / 2)
 
 
-GridFit: TypeAlias = Fit[SliceFactor, GridEntries]
+type GridFit = Fit[SliceFactor, GridEntries]
 
 
 def mean_cores(fit: GridFit) -> list[Array]:

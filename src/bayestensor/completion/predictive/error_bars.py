@@ -49,7 +49,7 @@ def slice_errors(fit: GridFit, sandwich: GridEntries | None = None) -> Iterator[
     certain = replace(moments, seconds=[paired.outer(factor.mean, factor.bonds) for factor in fit.factors])
     wholes, of_means = map(fit.entries.site_precisions, (moments, certain))
     middles = None if sandwich is None else sandwich.site_precisions(moments)
-    widenings = map(operator.mul, crowding(fit), unturned_shares(fit))
+    widenings = map(operator.mul, crowding(fit), unturned_shares(fit), strict=True)
     for factor, weights, whole, part in zip(fit.factors, widenings, wholes, of_means, strict=True):
         yield _errors_of_mode(
             factor, weights, whole, whole - part, None if middles is None else next(middles)

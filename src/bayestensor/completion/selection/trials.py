@@ -43,7 +43,7 @@ class Trial(NamedTuple):
     """Summed over each patch, since the errors within one are alike."""
 
     @classmethod
-    def of(cls, fit: GridFit, order: Order, data: GappyArray) -> "Trial":
+    def of(cls, fit: GridFit, order: Order, data: GappyArray) -> Trial:
         train = Train(mean_cores(fit), order)
         return cls(train, fit, np.bincount(data.held_out_patches, data.held_out_errors(train)))
 
@@ -51,7 +51,7 @@ class Trial(NamedTuple):
     def noise_std(self) -> float:
         return self.fit.noise.precision**-0.5
 
-    def beats(self, other: "Trial", least_variance: float) -> bool:
+    def beats(self, other: Trial, least_variance: float) -> bool:
         losses = other.held_out_errors + least_variance / CLEAR_DIFFERENCE
         gain = Gain.of(paired_sums(losses, losses - other.held_out_errors + self.held_out_errors))
         if gain.is_clear(CLEAR_DIFFERENCE):

@@ -3,13 +3,13 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from bayestensor.foundations.typing import Array
 
-Where: TypeAlias = tuple[slice, ...]
+type Where = tuple[slice, ...]
 """A block's place in the array: one slice an axis, each with its start and stop."""
 
 BLOCK_CELLS = 2**24

@@ -84,7 +84,7 @@ class TrainChain(Chain):
         self.shape = tuple(core.shape[1] for core in cores)
 
     @classmethod
-    def of(cls, observations: Observations, order: Sequence[int], train: Train) -> "TrainChain":
+    def of(cls, observations: Observations, order: Sequence[int], train: Train) -> TrainChain:
         """The observed train along `order`."""
         cores = algebra.left_orthogonalize(reordered(train, order))[0]
         cores[-1] *= math.sqrt(observations.energy) / (np.linalg.norm(cores[-1]) or 1.0)

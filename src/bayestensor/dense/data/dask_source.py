@@ -12,7 +12,7 @@ from dask.array.core import slices_from_chunks
 
 from bayestensor.dense.data.blocks import BLOCK_CELLS, Where, loaded, slabs
 from bayestensor.dense.data.products import Product
-from bayestensor.dense.data.sources import Found, Source
+from bayestensor.dense.data.sources import Source
 from bayestensor.foundations.runtime.threads import borrowed_threads
 from bayestensor.foundations.typing import Array
 
@@ -38,7 +38,7 @@ class DaskSource(Source):
         """Dask takes the cores, and BLAS's idle threads would spin on them between the passes."""
         return borrowed_threads()
 
-    def gather(self, function: Callable[[Any, Where], Found]) -> list[Found]:
+    def gather[Found](self, function: Callable[[Any, Where], Found]) -> list[Found]:
         self.passes += 1
         tasks = [
             dask.delayed(functools.partial(_of_block, function, where), name="gather")(block)
@@ -77,7 +77,7 @@ def _sums_by_place(
         yield where, level[0]
 
 
-def _of_block(function: Callable[[Any, Where], Found], where: Where, block: Array) -> Found:
+def _of_block[Found](function: Callable[[Any, Where], Found], where: Where, block: Array) -> Found:
     return function(loaded(block), where)
 
 

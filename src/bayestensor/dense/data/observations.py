@@ -34,7 +34,7 @@ class Observations:
         self.resolution = max(max(_ROUNDING_STEPS, len(self.shape)) * self.epsilon, stored / 2)
         self._noise_std, self._noise_ratio = noise_std, noise_ratio
 
-    def of_part(self, part: Source) -> "Observations":
+    def of_part(self, part: Source) -> Observations:
         """Some of the cells as data in their own right, with the same rounding and any known noise."""
         known = self.known_variance
         observations = Observations(part, None if known is None else math.sqrt(known) * self.cell_unit)

@@ -163,7 +163,7 @@ class Sample(Product):
     steps: Sequence[int]
 
     @classmethod
-    def of_fibres(cls, shape: Sequence[int], thinned: Sequence[int], count: int) -> "Sample":
+    def of_fibres(cls, shape: Sequence[int], thinned: Sequence[int], count: int) -> Sample:
         """About `count` positions over the `thinned` axes, evenly shared, since each axis carries rank."""
         steps, wanted = [1] * len(shape), float(count)
         for done, axis in enumerate(sorted(thinned, key=shape.__getitem__)):

@@ -4,7 +4,7 @@ import math
 import mmap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from bayestensor.foundations.typing import Array
 
 EPSILON = float(np.finfo(np.float64).eps)
 _CORNER_CELLS = 2**10
-
-Found = TypeVar("Found")
 
 
 class MissingCells(ValueError):
@@ -78,7 +76,7 @@ class Source:
         self._norm = float(norm)
         return totals
 
-    def gather(self, function: Callable[[Any, Where], Found]) -> list[Found]:
+    def gather[Found](self, function: Callable[[Any, Where], Found]) -> list[Found]:
         """One pass, for results that have no fixed size: the function of each block and its place."""
         self.passes += 1
         return [function(block, where) for where, block in self._blocks()]

@@ -1,14 +1,12 @@
 """The groups of cells that may share a noise level: sums over them, and their levels cell by cell."""
 
-from typing import TypeAlias
-
 import numpy as np
 from scipy.special import ndtr
 
 from bayestensor.dense.noise.model import summed_to
 from bayestensor.foundations.typing import Array
 
-Term: TypeAlias = tuple[int, ...]
+type Term = tuple[int, ...]
 """The shape of a table of levels. The empty one stands for the levels by signal."""
 
 # The signal's groups are cut at these quantiles, finer towards the ends, as far as each keeps enough cells.
@@ -27,7 +25,7 @@ class Groups:
             self.knots, self._members[()] = found
 
     @staticmethod
-    def of(observed: Array, signal: Array | None) -> "Groups":
+    def of(observed: Array, signal: Array | None) -> Groups:
         """Looking a level up takes about twice as long as broadcasting it."""
         return (_Listed if 2 * np.count_nonzero(observed) < observed.size else Groups)(observed, signal)
 

@@ -100,7 +100,7 @@ def is_white(residuals: Array, observed: Array, signal: Array, leverages: Array)
     squares, counts = np.square(residuals), observed - leverages
     if squares.max() > outlier_limit(math.inf, counts.sum()) ** 2 * squares.sum() / counts.sum():
         return False
-    if any(map(differ_notably, slice_sums(squares), slice_sums(counts))):
+    if any(map(differ_notably, slice_sums(squares), slice_sums(counts), strict=True)):
         return False
     cells = np.flatnonzero(observed)
     cells = cells[spread_out(SAMPLE_CELLS, len(cells))] if len(cells) > 2 * SAMPLE_CELLS else cells

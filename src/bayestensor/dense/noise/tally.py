@@ -32,7 +32,7 @@ class Cells(NamedTuple):
     residuals: Array
 
     @classmethod
-    def joined(cls, parts: Sequence["Cells"]) -> "Cells":
+    def joined(cls, parts: Sequence[Cells]) -> Cells:
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -48,7 +48,9 @@ class Tally(NamedTuple):
     def has_even_slices(self, counts: Sequence[Array]) -> bool:
         """And no large cell. `counts` are the slices' degrees of freedom."""
         has_blank = any(sums.min() <= _ROUNDING * sums.mean() for sums in self.sums)
-        return not (has_blank or len(self.large.indices) or any(map(differ_notably, self.sums, counts)))
+        return not (
+            has_blank or len(self.large.indices) or any(map(differ_notably, self.sums, counts, strict=True))
+        )
 
     def explained(
         self,
@@ -56,7 +58,7 @@ class Tally(NamedTuple):
         assumed: Mapping[int, Array],
         signals: tuple[Array, Array],
         leverages: Array,
-    ) -> "Explanation":
+    ) -> Explanation:
         """Levels for the slices, from those `assumed` by the fit; then the rest, from the sample.
 
         `signals` are at the large cells and at the sample. Where the levels are a product over the axes, each

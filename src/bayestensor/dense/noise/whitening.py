@@ -14,7 +14,7 @@ import numpy as np
 from bayestensor.dense.data import blocks
 from bayestensor.dense.data.blocks import Where
 from bayestensor.dense.data.products import Product, Projection
-from bayestensor.dense.data.sources import Found, Source, StoredSource
+from bayestensor.dense.data.sources import Source, StoredSource
 from bayestensor.dense.noise.model import along
 from bayestensor.foundations.typing import Array
 
@@ -114,7 +114,7 @@ class _WhitenedSource(Source):
     def in_use(self) -> AbstractContextManager[None]:
         return self._inner.in_use()
 
-    def gather(self, function: Callable[[Any, Where], Found]) -> list[Found]:
+    def gather[Found](self, function: Callable[[Any, Where], Found]) -> list[Found]:
         return self._inner.gather(functools.partial(_on_whitened, function, self._whitening))
 
     def _totals(self, products: Sequence[Product]) -> list[Array]:
@@ -139,7 +139,7 @@ class _Whitened(Product):
         return _on_whitened(self.product.share, self.whitening, block, where)
 
 
-def _on_whitened(
+def _on_whitened[Found](
     function: Callable[[Any, Where], Found], whitening: Whitening, block: Any, where: Where
 ) -> Found:
     return function(whitening.block(block, where), where)

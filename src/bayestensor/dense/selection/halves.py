@@ -27,12 +27,12 @@ class Half:
         self.cells = math.prod(self.sizes)
         self.cores: list[Array] = []
 
-    def projected(self, other: "Half") -> Array:
+    def projected(self, other: Half) -> Array:
         """One pass: the data summed against this half, `(width, cells of the other)`."""
         cores, axes = (mirror(self.cores), self.axes[::-1]) if self.left else (self.cores, self.axes)
         return self.chain.project(cores, axes, other.axes)
 
-    def sampled(self, other: "Half") -> Array:
+    def sampled(self, other: Half) -> Array:
         """Some rows of the unfolding, `(rows, cells)`, evenly spread over the other half."""
         source = self.chain.source
         count = max(2 * self.widths[0], min(other.cells // THINNING, _SAMPLE_CELLS // self.cells))
@@ -65,7 +65,7 @@ class Half:
             self.cores.insert(0, rows.reshape(len(rows), self.sizes[mode], outer))
             outer, carried = len(rows), known @ rows.T
 
-    def joined(self, centre: Array, other: "Half") -> list[Array]:
+    def joined(self, centre: Array, other: Half) -> list[Array]:
         """The whole train, given the data in the bases of the other half (rows) and of this (columns)."""
         left, right, centre = (self, other, centre.T) if self.left else (other, self, centre)
         first, *rest = right.cores

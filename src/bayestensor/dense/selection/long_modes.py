@@ -27,7 +27,7 @@ class Shortened(NamedTuple):
     """For each long mode, its core, and the weights that turn its a·b fibres into orthonormal directions."""
 
     @classmethod
-    def of(cls, copy: TrainChain) -> "Shortened":
+    def of(cls, copy: TrainChain) -> Shortened:
         cores, bases = list(copy.cores), {}
         for mode, core in enumerate(cores):
             left, size, right = core.shape

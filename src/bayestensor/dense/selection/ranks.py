@@ -236,7 +236,7 @@ def _with_spare(ranks: Sequence[int]) -> list[int]:
 
 
 def _clipped(chain: Chain, widths: Sequence[int], limits: Sequence[int]) -> tuple[int, ...]:
-    return feasible_ranks(chain.shape, list(map(min, widths, limits)))
+    return feasible_ranks(chain.shape, list(map(min, widths, limits, strict=True)))
 
 
 def _work(chain: Chain, ranks: Sequence[int]) -> int:

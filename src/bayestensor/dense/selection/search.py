@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,7 +29,7 @@ from bayestensor.foundations.trains.cores import Cores, mirror
 from bayestensor.foundations.trains.orders import Order, propose_orders
 from bayestensor.foundations.trains.train import Train
 
-Ranks: TypeAlias = int | tuple[int, ...] | None
+type Ranks = int | tuple[int, ...] | None
 """One for every bond, one for each, or None for automatic."""
 
 _ORDERS_FITTED = 3
@@ -64,7 +64,7 @@ class Choice(NamedTuple):
         observations = self.chain.observations
         return self.candidates[0].fit.elbo - observations.count * math.log(observations.unit)
 
-    def among(self, search: "Choice") -> "Choice":
+    def among(self, search: Choice) -> Choice:
         """A refit along the order that a `search` chose, with its rivals as far behind as they were."""
         if len(self.candidates) > 1:
             return self

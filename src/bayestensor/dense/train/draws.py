@@ -50,9 +50,7 @@ class SampledPosterior(Posterior):
         self.noise_std = float(noise_stds.mean())
 
     @classmethod
-    def of(
-        cls, observations: Observations, order: tuple[int, ...], run: "Run", ranks: tuple[int, ...]
-    ) -> Self:
+    def of(cls, observations: Observations, order: tuple[int, ...], run: Run, ranks: tuple[int, ...]) -> Self:
         """A run in the data's units, with its mean rounded to `ranks`."""
         cores, unit = [core.reshape(-1, *core.shape[2:]) for core in run.cores], observations.unit
         noise_std = float(run.noise_std.mean())

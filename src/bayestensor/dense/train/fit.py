@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -64,7 +64,7 @@ class Request(NamedTuple):
         order = order or self.order or (self.start.order if self.start else None)
         return choose(observations, self.ranks, order, self.settings, near or self.start)
 
-    def for_shape(self, shape: tuple[int, ...]) -> "Request":
+    def for_shape(self, shape: tuple[int, ...]) -> Request:
         """For an array with fewer slices."""
         ranks = self.ranks
         if isinstance(ranks, tuple) and self.order is not None:
@@ -95,7 +95,7 @@ class Outcome(NamedTuple):
         """In the data's units."""
         return self.fit.elbo - self.observations.count * math.log(self.observations.unit)
 
-    def restored(self, maps: dict[int, Array]) -> "Outcome":
+    def restored(self, maps: dict[int, Array]) -> Outcome:
         """With the slices that a reduction took away."""
         posterior = _mapped(self.posterior, maps, self.posterior.noise_std)
         if all(each.ndim == 1 for each in maps.values()):
@@ -112,7 +112,7 @@ class Outcome(NamedTuple):
         return self._replace(posterior=posterior, noise=noise, record=CellRecord(), loss_of_efficiency=1.0)
 
 
-Engine: TypeAlias = Callable[[Array, Request], Outcome]
+type Engine = Callable[[Array, Request], Outcome]
 
 
 def fit_complete(data: Source | Train, request: Request, fit_any: Engine, fit_masked: Engine) -> Outcome:

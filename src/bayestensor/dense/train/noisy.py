@@ -9,7 +9,6 @@ import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
 
@@ -29,7 +28,7 @@ from bayestensor.foundations.trains.orders import Order
 from bayestensor.foundations.trains.train import Train
 from bayestensor.foundations.typing import Array
 
-Fitter: TypeAlias = Callable[[Observations, Order | None, int | None, Train | None], Choice]
+type Fitter = Callable[[Observations, Order | None, int | None, Train | None], Choice]
 """Fits as the caller asked, but along any order, roughly under any cap on the ranks, and from any start."""
 
 CAPS = (1, 2, 4, 8, 16)
@@ -101,7 +100,7 @@ class WhitenedFit:
         lengths = [np.sqrt(np.einsum("aib,aib->b", core, core)) for core in means]
         if min(each.min() for each in lengths) < 0.9:
             return self.posterior.without_shrinkage()
-        return self.posterior.without_shrinkage([*map(np.divide, means, lengths), last])
+        return self.posterior.without_shrinkage([*map(np.divide, means, lengths, strict=True), last])
 
     @functools.cached_property
     def kept_share(self) -> float:

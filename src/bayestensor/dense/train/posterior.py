@@ -35,7 +35,7 @@ class Posterior:
         return self.mean.shape
 
     @property
-    def fitted(self) -> "Posterior":
+    def fitted(self) -> Posterior:
         """Without any mask or kriged values, which raise the ranks of its draws."""
         return self
 
@@ -84,7 +84,7 @@ class VariationalPosterior(Posterior):
         self.mean, self.noise_std, self.spread = mean, float(noise_std), float(spread)
 
     @classmethod
-    def of(cls, observations: Observations, order: tuple[int, ...], fit: Fit) -> "VariationalPosterior":
+    def of(cls, observations: Observations, order: tuple[int, ...], fit: Fit) -> VariationalPosterior:
         """A fit in the data's units."""
         cores = [*fit.cores[:-1], fit.cores[-1] * observations.unit]
         noise = math.sqrt(fit.noise_variance)
@@ -156,7 +156,7 @@ class VariationalPosterior(Posterior):
         """The part of the mean that stands above the noise, with frames from the left and from the right."""
         return self._frames.left, self._frames.right
 
-    def without_shrinkage(self, frames: Cores | None = None) -> "VariationalPosterior":
+    def without_shrinkage(self, frames: Cores | None = None) -> VariationalPosterior:
         """With the error that the noise leaves, and none for the pull of the priors.
 
         The train's `frames`, if all their columns stand above the noise, spare the search for those that do.

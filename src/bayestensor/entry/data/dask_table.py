@@ -10,7 +10,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from bayestensor.entry.data.blocks import Observed, observed_blocks
-from bayestensor.entry.data.entries import Part, Sums, Table, added
+from bayestensor.entry.data.entries import Sums, Table, added
 from bayestensor.foundations.typing import Array
 
 Entries = tuple[list[Array], list[Array]]
@@ -32,7 +32,9 @@ class DaskTable(Table):
         parts = [dask.delayed(_gathered)(n_sites, *(hands[k] for hands in dealt)) for k in range(n_parts)]
         return cls(dask.persist(*parts), n_sites)
 
-    def reduced(self, function: Callable[[Observed], Part], combine: Callable[[list[Part]], Part]) -> Part:
+    def reduced[Part](
+        self, function: Callable[[Observed], Part], combine: Callable[[list[Part]], Part]
+    ) -> Part:
         shared, joined = _shared(function), partial(_combined, combine)
         parts = [dask.delayed(_reduced)(part, shared, _Opaque(joined)) for part in self.parts]
         return tree_reduced(joined, parts).compute().value[0]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from functools import partial
 from operator import methodcaller
-from typing import TYPE_CHECKING, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Protocol, Self
 
 import numpy as np
 
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from bayestensor.entry.inference.sweep import Fit
 
 Sums = tuple[Array, ...]
-Part = TypeVar("Part")
 
 CELLS = -1
 """In place of a mode: sums by the field's cells."""
@@ -39,7 +38,7 @@ class Entries(Protocol):
         """With g = ∂f/∂u, over each site's entries: τ Σ w E[ggᵀ] and τ Σ w (y − intercept) E[g]."""
         ...
 
-    def exact_squares(self, fit: "Fit", squares: float) -> float:
+    def exact_squares(self, fit: Fit, squares: float) -> float:
         """Σ w E[(y − f)²], given its value from the sums above, which cancel on nearly clean data."""
         ...
 
@@ -51,7 +50,7 @@ class Table(ABC):
     n_cells: int = 0
     strides: Sequence[int] = ()
     """How many sites each of these stands for, if any are merged."""
-    held_out: "HeldOut | None" = None
+    held_out: HeldOut | None = None
     has_excess: bool = False
     """Whether its blocks have an `Excess`."""
     coupling: float = 0.0
@@ -59,7 +58,9 @@ class Table(ABC):
     jointly. This is that cross term, as a sum of squares."""
 
     @abstractmethod
-    def reduced(self, function: Callable[[Observed], Part], combine: Callable[[list[Part]], Part]) -> Part:
+    def reduced[Part](
+        self, function: Callable[[Observed], Part], combine: Callable[[list[Part]], Part]
+    ) -> Part:
         """`function` of all blocks, combined in any grouping. What is combined must stay small."""
 
     @abstractmethod
@@ -86,7 +87,7 @@ class Table(ABC):
     def site_sums(self, moments: Moments, mode: int) -> Sites:
         return Sites(*self.total(partial(_site_sums, moments, mode), mode))
 
-    def exact_squares(self, fit: "Fit", squares: float) -> float:
+    def exact_squares(self, fit: Fit, squares: float) -> float:
         """The floor on a table's noise lies above what cancels."""
         return squares
 
@@ -129,7 +130,9 @@ class MemoryTable(Table):
     def __init__(self, blocks: Sequence[Observed], n_sites: Sequence[int]) -> None:
         self.blocks, self.n_sites = blocks, n_sites
 
-    def reduced(self, function: Callable[[Observed], Part], combine: Callable[[list[Part]], Part]) -> Part:
+    def reduced[Part](
+        self, function: Callable[[Observed], Part], combine: Callable[[list[Part]], Part]
+    ) -> Part:
         return combine(list(in_threads(function, self.blocks)))
 
     def total(self, function: Callable[[Observed], Sums], mode: int | None = None) -> Sums:
@@ -149,7 +152,7 @@ def added(blocks: Sequence[Observed], parts: Iterable[Sums], mode: int | None, n
     totals: Sums = ()
     for block, part in zip(blocks, parts, strict=True):
         if mode is None:
-            totals = tuple(map(np.add, totals, part)) if totals else part
+            totals = tuple(map(np.add, totals, part, strict=True)) if totals else part
             continue
         totals = totals or tuple(np.zeros((n_rows, rows.shape[1])) for rows in part)
         for total, rows in zip(totals, part, strict=True):

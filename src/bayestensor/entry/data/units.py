@@ -28,7 +28,7 @@ class Units(NamedTuple):
             count, total, absolute = table.total(partial(_first_powers, offset))
             offset, reach = offset + total / count, np.where(absolute > 0, absolute / count, 1)
         (squares,) = table.total(partial(_squares, offset, reach))
-        return list(map(cls, offset.tolist(), (reach * np.sqrt(squares / count)).tolist()))
+        return list(map(cls, offset.tolist(), (reach * np.sqrt(squares / count)).tolist(), strict=True))
 
     @property
     def scale(self) -> float:

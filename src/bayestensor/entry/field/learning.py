@@ -204,7 +204,7 @@ class Sample:
             )
             return gradients.sum(axis=0), information
 
-        gradient, information = map(np.add, *in_threads(of, self._halves))
+        gradient, information = map(np.add, *in_threads(of, self._halves), strict=True)
         gradient[-1] += 0.5 * self.share * (cells.scatter / covariance.nugget - cells.freedom)
         information[-1, -1] += 0.5 * self.share * cells.freedom
         jacobian, precision = family.jacobian(parameters), family.prior_precision

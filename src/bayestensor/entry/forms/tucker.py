@@ -32,7 +32,7 @@ class Tucker(Form):
         return prod(sorted(map(packed.packed_size, self.ranks))[:-1])
 
     def useful_ranks(self, n_sites: Sequence[int]) -> tuple[int, ...]:
-        ranks = list(map(min, self.ranks, n_sites))
+        ranks = list(map(min, self.ranks, n_sites, strict=True))
         return tuple(min(rank, prod(ranks) // rank) for rank in ranks)
 
     def partial(self, factors: list[Rows], core: Array, mode: int, bins: Bins) -> Array:

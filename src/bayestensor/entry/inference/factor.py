@@ -40,7 +40,7 @@ class Factor:
             "sr,sr->s", packed.diagonal(self.sites.precision)[1:], np.diff(self.mean, axis=0) ** 2
         )
 
-    def of_components(self, keep: Array) -> "Factor":
+    def of_components(self, keep: Array) -> Factor:
         """Only these components, in this order. If any are left out, it is only a start."""
         prior = self.prior.of_components(keep)
         sites = Sites(packed.select(self.sites.precision, keep), self.sites.shift.take(keep, axis=1))
@@ -50,7 +50,7 @@ class Factor:
             prior, sites, *moments, divergence, self.freedom[keep], self.step[:, keep], self.pace[keep]
         )
 
-    def updated(self, sites: Sites) -> "Factor":
+    def updated(self, sites: Sites) -> Factor:
         """The best posterior for these sites. New hyperparameters stand only if the bound does not fall."""
         bound = expected_log_sites(sites, self.mean, self.second) - self.divergence
         prior, pace = self.prior.moved(self.step), self.pace

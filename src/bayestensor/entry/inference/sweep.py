@@ -1,7 +1,7 @@
 """Coordinate ascent on q(core) q(noise) Π q(factor): the one fitting loop of all forms."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self
 
 from bayestensor.entry.data.entries import Entries, Table
 from bayestensor.entry.forms import Form, lowered_core
@@ -51,12 +51,8 @@ class NoiseModel(Protocol):
         ...
 
 
-Part = TypeVar("Part", bound=ModePosterior)
-Source = TypeVar("Source", bound=Entries)
-
-
 @dataclass
-class Fit(Generic[Part, Source]):
+class Fit[Part: ModePosterior, Source: Entries]:
     """The posterior so far. A sweep replaces its parts one by one, so that two copies never coexist."""
 
     form: Form

@@ -53,7 +53,7 @@ class _Groups(NamedTuple):
     """The noise variance, as a multiple of the overall one."""
     level: Array
 
-    def over(self, multiplier: Array) -> "_Groups":
+    def over(self, multiplier: Array) -> _Groups:
         return self._replace(
             squared_error=self.squared_error / multiplier, fourth_power=self.fourth_power / multiplier**2
         )

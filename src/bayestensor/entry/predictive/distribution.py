@@ -26,7 +26,7 @@ class Prediction(NamedTuple):
     unchecked: Array
     """The part of `signal` beyond what any held-out row had, which keeps its Gaussian shape."""
 
-    def plus(self, variance: Array | float) -> "Prediction":
+    def plus(self, variance: Array | float) -> Prediction:
         return self._replace(signal=self.signal + variance, unchecked=self.unchecked + variance)
 
 

@@ -173,7 +173,7 @@ class StructuralPrior(MaternPrior):
     def scoring_step(self, sites: Sites, smoothed: Smoothed) -> Array:
         gradients, freedoms = np.split(smoothed.gradient, 1 + len(self.terms)), smoothed.freedom_by_term
         own = self.scored(packed.diagonal(sites.precision.sum(axis=0)), gradients[0], freedoms[0])
-        return np.vstack([own, *map(Term.step, self.terms, gradients[1:], freedoms[1:])])
+        return np.vstack([own, *map(Term.step, self.terms, gradients[1:], freedoms[1:], strict=True)])
 
     def _times(self, coordinates: Array) -> Array:
         return coordinates - self.coordinates[0]

@@ -3,7 +3,7 @@
 import importlib.util
 from collections.abc import Hashable, Mapping
 from numbers import Real
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,15 +19,13 @@ from bayestensor.foundations.runtime.memory import require_memory
 from bayestensor.foundations.trains.train import checked_weights
 from bayestensor.foundations.typing import Array
 
-Signal = TypeVar("Signal", bound=results.ArrayPosterior)
-
 
 class FittedSlices(Protocol):
     def denoised(self, *, with_std: bool, include_noise: bool) -> Any: ...
     def misfit(self) -> Any: ...
 
 
-class ArrayModel(Model, Generic[Signal]):
+class ArrayModel[Signal: results.ArrayPosterior](Model):
     """A subclass fits, hands the result to `_adopt_array`, and says how it fits new slices."""
 
     def reconstruct(

@@ -24,7 +24,7 @@ class GibbsResults:
     _posterior: Posterior
 
     @property
-    def draws_(self) -> "xr.Dataset":
+    def draws_(self) -> xr.Dataset:
         """The noise level, the last bond's singular values and a few cells, by chain and draw, for ArviZ."""
         import xarray as xr
 
@@ -36,7 +36,7 @@ class GibbsResults:
         return draws.assign_coords({dim: np.arange(size) for dim, size in draws.sizes.items()})
 
     @property
-    def diagnostics_(self) -> "pd.DataFrame":
+    def diagnostics_(self) -> pd.DataFrame:
         """Rank-normalised split `r_hat` and bulk `ess` for each quantity in `draws_`."""
         import pandas as pd
 

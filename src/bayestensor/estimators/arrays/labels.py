@@ -36,7 +36,7 @@ def as_one_array(X: Any) -> Any:
     return stacked(samples)
 
 
-def values_of(X: "xr.DataArray") -> Any:
+def values_of(X: xr.DataArray) -> Any:
     """The array inside. A large one that xarray opened from a file stays there, to be read in blocks."""
     stored = X.encoding.get("dtype")
     # xarray forgets the encoding of a result, whose values the file's range no longer describes.
@@ -51,12 +51,12 @@ class Labels:
     """Everything of a DataArray but its values."""
 
     dims: tuple[Hashable, ...]
-    coords: "xr.Coordinates"
+    coords: xr.Coordinates
     name: Hashable
     attrs: dict[Hashable, Any]
 
     @classmethod
-    def of(cls, X: "xr.DataArray") -> Self:
+    def of(cls, X: xr.DataArray) -> Self:
         # A range of packed values would mask the results, once they are in a file.
         stale = RANGE_ATTRIBUTES if X.encoding.keys() & PACKING_ATTRIBUTES else ()
         attrs = {key: value for key, value in X.attrs.items() if key not in stale}
@@ -65,7 +65,7 @@ class Labels:
     def dimension_coordinates(self) -> dict[Hashable, Array]:
         return {dim: self.coords[dim].to_numpy() for dim in self.dims if dim in self.coords}
 
-    def on(self, values: Array) -> "xr.DataArray":
+    def on(self, values: Array) -> xr.DataArray:
         import xarray as xr
 
         labelled = xr.DataArray(values, self.coords, self.dims, attrs=self.attrs)
@@ -78,7 +78,7 @@ class Labels:
         of_std = Labels(self.dims, self.coords, None if self.name is None else f"{self.name}_std", units)
         return [labels.on(array) for labels, array in zip((self, of_std), arrays, strict=False)]
 
-    def with_dims(self, changes: Mapping[Hashable, "Labels | None"]) -> "Labels":
+    def with_dims(self, changes: Mapping[Hashable, Labels | None]) -> Labels:
         """With some dimensions removed, or replaced by the one dimension of other labels."""
         coords = self.coords.to_dataset().drop_dims(list(changes), errors="ignore")
         dims: list[Hashable] = []
@@ -90,19 +90,19 @@ class Labels:
                 coords = coords.assign_coords(other.coords)
         return Labels(tuple(dims), coords.coords, self.name, self.attrs)
 
-    def along(self, dim: Hashable) -> "Labels":
+    def along(self, dim: Hashable) -> Labels:
         """Of one dimension alone, with every coordinate that runs along it."""
         coords = self.coords.to_dataset()
         others = [name for name, coord in self.coords.items() if coord.dims != (dim,)]
         return Labels((dim,), coords.drop_vars(others).coords, None, {})
 
-    def by_position(self, axis: int, rows: Array, name: str, *more_dims: str) -> "xr.DataArray":
+    def by_position(self, axis: int, rows: Array, name: str, *more_dims: str) -> xr.DataArray:
         """One row for each position along an axis, with the coordinates that run along it."""
         along = self.along(self.dims[axis])
         dims = [f"{dim}_" if dim in along.dims else dim for dim in more_dims]
         return Labels((*along.dims, *dims), along.coords, name, {}).on(rows)
 
-    def aligned(self, X: "xr.DataArray", dims: list[Hashable], fill_value: float) -> "xr.DataArray":
+    def aligned(self, X: xr.DataArray, dims: list[Hashable], fill_value: float) -> xr.DataArray:
         """`X` on this model's coordinates along `dims`. Positions that it lacks get `fill_value`."""
         for dim in dims:
             if dim not in X.indexes or dim not in self.coords.indexes:
@@ -184,7 +184,7 @@ def _bare(dim: Hashable) -> Labels:
     return Labels((dim,), xr.Coordinates(), None, {})
 
 
-def _coordinate_state(coord: "xr.Variable") -> dict[str, Any]:
+def _coordinate_state(coord: xr.Variable) -> dict[str, Any]:
     values, state = coord.to_numpy(), {"dims": coord.dims, "attrs": _plain(coord.attrs)}
     if zone := getattr(coord.dtype, "tz", None):
         times = coord.to_index()

@@ -1,5 +1,7 @@
 """`BayesianTensorTrain`: the probabilistic tensor train of an array."""
 
+from __future__ import annotations  # Public signatures name types that are imported late.
+
 import math
 import warnings
 from typing import TYPE_CHECKING, Any, Self
@@ -178,7 +180,7 @@ class BayesianTensorTrain(GibbsResults, ArrayModel[Posterior]):
         return self
 
     @property
-    def candidates_(self) -> "pd.DataFrame":
+    def candidates_(self) -> pd.DataFrame:
         import pandas as pd
 
         check_is_fitted(self)
@@ -199,7 +201,7 @@ class BayesianTensorTrain(GibbsResults, ArrayModel[Posterior]):
         """One row for each new slice: the slice that it would have in its axis's core, flattened."""
         return self._new_slices(X, axis).scores()
 
-    def _new_slices(self, X: Any, axis: Any) -> "NewSlices":
+    def _new_slices(self, X: Any, axis: Any) -> NewSlices:
         from bayestensor.estimators.arrays.train_slices import NewSlices
 
         check_is_fitted(self)

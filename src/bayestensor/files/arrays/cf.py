@@ -41,7 +41,7 @@ def as_times(values: Array, attrs: dict[str, Any]) -> Array | None:
         warnings.simplefilter("ignore")
         try:
             return _through_xarray(xr.DataArray(values, attrs=encoding))
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             return None
 
 

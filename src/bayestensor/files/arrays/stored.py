@@ -46,7 +46,7 @@ class StoredArray:
     """Why it cannot be read. Its shape may then be unknown."""
 
     @classmethod
-    def in_memory(cls, name: str, values: Array, **labels: Any) -> "StoredArray":
+    def in_memory(cls, name: str, values: Array, **labels: Any) -> StoredArray:
         return cls(name, values.shape, values.dtype, values.__getitem__, native_chunks=values.shape, **labels)
 
     @property

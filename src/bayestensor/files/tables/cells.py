@@ -46,7 +46,7 @@ class Cells:
     def where(self, row: int) -> str:
         return f"{self.source}, {self.line_word} {self.lines[row]}"
 
-    def keep(self, rows: Array) -> "Cells":
+    def keep(self, rows: Array) -> Cells:
         if rows.all():
             return self
         return replace(self, columns=[column.filter(rows) for column in self.columns], lines=self.lines[rows])
@@ -108,7 +108,7 @@ class Cells:
             )
         return found[0]
 
-    def without_empty_rows(self) -> "Cells":
+    def without_empty_rows(self) -> Cells:
         empty = np.ones(len(self), dtype=bool)
         for column in sorted(self.columns, key=is_text):
             if empty.any():

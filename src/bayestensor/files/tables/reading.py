@@ -25,7 +25,7 @@ class TableOptions:
     """Columns that are not among the default modes."""
 
     @classmethod
-    def taken_from(cls, flags: dict[str, Any]) -> "TableOptions":
+    def taken_from(cls, flags: dict[str, Any]) -> TableOptions:
         """Those of `flags` that are about reading, which are removed from it."""
         return cls(**{own.name: flags.pop(own.name) for own in fields(cls) if own.name in flags})
 
@@ -85,6 +85,6 @@ class Reading:
         return asdict(self)
 
     @classmethod
-    def from_notes(cls, notes: dict[str, Any]) -> "Reading":
+    def from_notes(cls, notes: dict[str, Any]) -> Reading:
         lists = {key: [Column(**own) for own in notes.get(key, [])] for key in ("modes", "other_targets")}
         return cls(**{**notes, **lists, "target": Column(**notes["target"])})

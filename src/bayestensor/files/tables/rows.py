@@ -25,7 +25,7 @@ class Rows:
         targets: Sequence[str] = (),
         modes: Sequence[str] = (),
         unfitted: Sequence[str] = (),
-    ) -> "Rows":
+    ) -> Rows:
         complete = table[is_usable(table, targets, modes, unfitted)]
         return cls(complete, len(table), len(complete), fatal_gaps(table, targets, modes, unfitted).sum())
 

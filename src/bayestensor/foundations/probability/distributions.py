@@ -27,11 +27,11 @@ class Gamma(NamedTuple):
     def log_normaliser(self) -> float:
         return math.lgamma(self.shape) - self.shape * math.log(self.rate)
 
-    def given(self, count: float, sum_of_squares: float) -> "Gamma":
+    def given(self, count: float, sum_of_squares: float) -> Gamma:
         """The posterior of a precision, after `count` centred normal values with this sum of squares."""
         return Gamma(self.shape + count / 2, self.rate + sum_of_squares / 2)
 
-    def divergence(self, prior: "Gamma") -> float:
+    def divergence(self, prior: Gamma) -> float:
         """KL(self ‖ prior)."""
         return (
             (self.shape - prior.shape) * float(digamma(self.shape))

@@ -2,19 +2,19 @@
 
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 SMOOTHNESS = (0.5, 1.5, 2.5)
 MOST_HARMONICS = 48
 
-Distance: TypeAlias = float | str | timedelta | np.timedelta64
+type Distance = float | str | timedelta | np.timedelta64
 """A number in the column's units. Along datetimes: a time span, such as ``"12h"``, or a number of days."""
 
 
 class _Term:
-    def __add__(self, other: "_Term") -> "Sum":
+    def __add__(self, other: _Term) -> Sum:
         if not isinstance(other, _Term):
             return NotImplemented
         return Sum((*terms_of(self), *terms_of(other)))
@@ -142,7 +142,8 @@ class Categorical:
     """Values without an order, which scatter independently around a shared mean."""
 
 
-Kernel: TypeAlias = Matern | Periodic | Trend | Cycle | Sum | Categorical
+# Not a `type` statement, which `isinstance` would refuse.
+Kernel = Matern | Periodic | Trend | Cycle | Sum | Categorical
 
 
 def terms_of(kernel: Any) -> tuple[Any, ...]:

@@ -8,13 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import scipy.linalg  # noqa: F401  # Loads the BLAS that compiled loops call, so that it is limited too.
 from threadpoolctl import ThreadpoolController
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 # In seconds. Waking the pool can cost a millisecond in a virtual machine, so less work stays with the caller.
 _WORTH_A_THREAD = 3e-3
@@ -49,7 +46,7 @@ def borrowed_threads() -> Iterator[None]:
     with _Loan.lock:
         if _Loan.holders == 0:
             allowed = [library["num_threads"] for library in _blas().info()]
-            _Loan.n_threads = min(allowed, default=os.cpu_count() or 1)
+            _Loan.n_threads = min(allowed, default=os.process_cpu_count() or 1)
             _Loan.item_seconds = _WORTH_A_THREAD / 2
             _Loan.limit = _blas().limit(limits=1)
         _Loan.holders += 1
@@ -63,7 +60,7 @@ def borrowed_threads() -> Iterator[None]:
                 _Loan.n_threads = 1
 
 
-def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+def in_threads[Item, Result](function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """Like `map`, in order, so that sums do not depend on the number of threads. Must not be nested."""
     n_threads = _Loan.n_threads
     if n_threads == 1 or len(items) == 1:
@@ -89,7 +86,7 @@ def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Ite
         yield pending.popleft().result()
 
 
-def _timed(function: Callable[[Item], Result], item: Item) -> Result:
+def _timed[Item, Result](function: Callable[[Item], Result], item: Item) -> Result:
     start = time.perf_counter()
     result = function(item)
     _Loan.item_seconds += (1 - _MEMORY) * (time.perf_counter() - start - _Loan.item_seconds)

@@ -53,6 +53,6 @@ def numbers_in(attribute: Any) -> Array:
     for kind in (np.int64, np.float64):
         try:
             return np.array(words, kind)
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             continue
     return np.empty(0)

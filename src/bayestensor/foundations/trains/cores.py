@@ -8,13 +8,12 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias
 
 import numpy as np
 
 from bayestensor.foundations.typing import Array
 
-Cores: TypeAlias = Sequence[Array]
+type Cores = Sequence[Array]
 
 _BLOCK_NUMBERS = 2**18
 _LARGE_MATRIX = 2**12

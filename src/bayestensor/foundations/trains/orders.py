@@ -7,10 +7,9 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeAlias
 
-Order: TypeAlias = tuple[int, ...]
-RankOf: TypeAlias = Callable[[frozenset[int]], float]
+type Order = tuple[int, ...]
+type RankOf = Callable[[frozenset[int]], float]
 """The rank, perhaps fractional, of the bond between a set of modes and all the others."""
 
 _MOST_MODES_SEARCHED_IN_FULL = 10

@@ -46,7 +46,7 @@ class Train:
         self._shape: tuple[int, ...] | None = None
 
     @classmethod
-    def _of(cls, cores: list[Array], order: tuple[int, ...]) -> "Train":
+    def _of(cls, cores: list[Array], order: tuple[int, ...]) -> Train:
         """Adopt cores that the algebra made, without checking or copying them."""
         train = object.__new__(cls)
         train._cores, train._order, train._shape = cores, order, None
@@ -128,7 +128,7 @@ class Train:
         kept = [axis for axis, link in zip(self._order, chain, strict=True) if link.ndim == 3]
         return _remainder(algebra.absorb_matrices(chain), kept)
 
-    def contract(self, weights: Mapping[int, ArrayLike]) -> "Train | float":
+    def contract(self, weights: Mapping[int, ArrayLike]) -> Train | float:
         """Weighted sums over axes, given as `{axis: weights}`.
 
         A vector removes its axis; a matrix `(k, n)` leaves it with length k. The result is a `Train` over
@@ -139,7 +139,7 @@ class Train:
         kept = [axis for axis in self._order if axis not in by_axis or by_axis[axis].ndim == 2]
         return _remainder(algebra.contract(self._cores, by_mode), kept)
 
-    def dot(self, other: "Train") -> float:
+    def dot(self, other: Train) -> float:
         """The sum of the element-wise product with another train."""
         if not isinstance(other, Train):
             raise TypeError(f"dot takes another Train, not {type(other).__name__}.")
@@ -149,7 +149,7 @@ class Train:
         """The square root of the sum of squares."""
         return algebra.norm(self._cores)
 
-    def round(self, rtol: float = 1e-12, max_rank: int | Sequence[int] | None = None) -> "Train":
+    def round(self, rtol: float = 1e-12, max_rank: int | Sequence[int] | None = None) -> Train:
         """The train at lower ranks, with an error of at most `rtol` times its norm.
 
         `max_rank`, one integer or one per bond, caps the ranks whatever the error then is.
@@ -165,14 +165,14 @@ class Train:
                 )
         return Train._of(algebra.truncate(self._cores, float(rtol), caps), self._order)
 
-    def __add__(self, other: "Train | float") -> "Train":
+    def __add__(self, other: Train | float) -> Train:
         if isinstance(other, Real):
             other = Train._of([np.ones((1, core.shape[1], 1)) for core in self._cores], self._order) * other
         if not isinstance(other, Train):
             return _unsupported(other)
         return Train._of(algebra.add(self._cores, self._aligned(other)), self._order)
 
-    def __mul__(self, other: "Train | float") -> "Train":
+    def __mul__(self, other: Train | float) -> Train:
         if isinstance(other, Train):
             others = self._aligned(other)
             n_numbers = sum([a.size * b.size // a.shape[1] for a, b in zip(self._cores, others, strict=True)])
@@ -187,19 +187,19 @@ class Train:
     __radd__ = __add__
     __rmul__ = __mul__
 
-    def __neg__(self) -> "Train":
+    def __neg__(self) -> Train:
         return self * -1.0
 
-    def __sub__(self, other: "Train | float") -> "Train":
+    def __sub__(self, other: Train | float) -> Train:
         return self + -other if isinstance(other, Train | Real) else _unsupported(other)
 
-    def __rsub__(self, other: float) -> "Train":
+    def __rsub__(self, other: float) -> Train:
         return -self + other if isinstance(other, Real) else _unsupported(other)
 
-    def __truediv__(self, divisor: float) -> "Train":
+    def __truediv__(self, divisor: float) -> Train:
         return self * (1.0 / float(divisor)) if isinstance(divisor, Real) else NotImplemented
 
-    def _aligned(self, other: "Train") -> list[Array]:
+    def _aligned(self, other: Train) -> list[Array]:
         """The other train's cores in this one's chain order."""
         if other.shape != self.shape:
             raise ValueError(f"The trains have different shapes, {self.shape} and {other.shape}.")
@@ -247,7 +247,7 @@ def _unsupported(operand: Any) -> Any:
     return NotImplemented
 
 
-def _remainder(chain: list[Array] | float, axes: list[int]) -> "Train | float":
+def _remainder(chain: list[Array] | float, axes: list[int]) -> Train | float:
     """What is left after some axes were removed, with `axes` renumbered from zero."""
     if isinstance(chain, float):
         return chain

@@ -45,7 +45,7 @@ class Loadings(NamedTuple):
     """Σ log λ."""
 
     @classmethod
-    def of(cls, means: Array, covariances: Array | None = None) -> "Loadings":
+    def of(cls, means: Array, covariances: Array | None = None) -> Loadings:
         if covariances is None:
             covariances = np.zeros((len(means), packed.packed_size(means.shape[1])))
         means = np.ascontiguousarray(means)
@@ -89,7 +89,9 @@ def ascend(data: WeightedArray, fit: Fit, settings: Settings) -> Fit:
 
     def swept(fit: Fit, steps: list[Array] | None) -> Fit:
         start = (
-            fit.loadings if steps is None else list(map(_moved, fit.loadings, steps, settings.nonnegative))
+            fit.loadings
+            if steps is None
+            else list(map(_moved, fit.loadings, steps, settings.nonnegative, strict=True))
         )
         return sweep(data, start, fit.precision, settings)
 

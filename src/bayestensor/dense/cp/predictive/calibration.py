@@ -30,11 +30,11 @@ class _Scores(NamedTuple):
     variances: Array
 
     @classmethod
-    def of(cls, scores: Array, variances: Array) -> "_Scores":
+    def of(cls, scores: Array, variances: Array) -> _Scores:
         column = (0, 0), (0, 1)
         return cls(np.pad(scores, column, constant_values=1), np.pad(variances, column))
 
-    def select(self, columns: list[int]) -> "_Scores":
+    def select(self, columns: list[int]) -> _Scores:
         return _Scores(self.design[:, columns], self.variances[:, columns])
 
 

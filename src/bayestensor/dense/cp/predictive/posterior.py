@@ -140,7 +140,9 @@ class CPPosterior:
             sizes=self.sizes * norms,
             factors=changed(self.factors, means / norms),
             covariances=changed(self.covariances, covariances / packed.outer(norms)),
-            pending_errors=Errors(*map(changed, errors, (loadings / norms, scores / norms, mixings))),
+            pending_errors=Errors(
+                *map(changed, errors, (loadings / norms, scores / norms, mixings), strict=True)
+            ),
         )
 
     def state(self) -> dict[str, Any]:

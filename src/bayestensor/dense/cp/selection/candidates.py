@@ -37,7 +37,7 @@ class Candidate(NamedTuple):
     objection: str
     """Why it cannot be chosen; empty if it can."""
 
-    def at_peak(self, state: State) -> "Candidate":
+    def at_peak(self, state: State) -> Candidate:
         """Where the ELBO peaks, nothing is left for a core to explain, and its measure shows only overlap.
 
         If the residuals have no structure by position either, the model is right whatever it looks like.

@@ -38,7 +38,7 @@ def warm_fit(
 
     fit = warm(usual if automatic else form.ranks)
     # A start can have too few waves for one to resemble the data, or more than the data can support.
-    other = form.ranks if automatic else tuple(map(max, usual, form.ranks))
+    other = form.ranks if automatic else tuple(map(max, usual, form.ranks, strict=True))
     if other != fit.form.ranks and is_flat(fit):
         fit = search.trimmed(warm(other), form.ranks, settings)
     for mode, (factor, given) in enumerate(zip(fit.factors, problem.priors, strict=True)):

@@ -24,7 +24,7 @@ class Series(NamedTuple):
     values: Array
     weights: Array
 
-    def coarse(self, count: int = COARSE) -> "Series":
+    def coarse(self, count: int = COARSE) -> Series:
         groups = _groups(len(self.times), count)
         weights = np.bincount(groups, self.weights)
         times, values = (np.bincount(groups, self.weights * part) / weights for part in self[:2])
@@ -48,7 +48,7 @@ class Regression(NamedTuple):
     n_sites: int
 
     @classmethod
-    def of(cls, series: Series, design: Array, errors: Array) -> "Regression":
+    def of(cls, series: Series, design: Array, errors: Array) -> Regression:
         """`errors` are the logs of the length scale, and of the noise over the process's mean step."""
         lengthscale, ratio = np.exp(errors) * np.ptp(series.times) ** np.array([1, 0])
         exponents = np.diff(series.times, prepend=-np.inf) / lengthscale

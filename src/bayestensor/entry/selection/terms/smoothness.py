@@ -39,7 +39,11 @@ def with_best_smoothness(factor: Factor, n_readings: float) -> Factor:
 
 def with_best_place(fit: TableFit) -> TableFit:
     factors = [_smoother_place(factor) or factor for factor in fit.factors]
-    return fit if all(map(operator.is_, factors, fit.factors)) else replace(fit, factors=factors, history=[])
+    return (
+        fit
+        if all(map(operator.is_, factors, fit.factors, strict=True))
+        else replace(fit, factors=factors, history=[])
+    )
 
 
 def _smoother_place(factor: Factor) -> Factor | None:

@@ -1,5 +1,7 @@
 """`BayesianCP`: the components of an array, such as pure spectra and their concentrations."""
 
+from __future__ import annotations  # Public signatures name types that are imported late.
+
 import warnings
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
@@ -148,7 +150,7 @@ class BayesianCP(ArrayModel[CPPosterior]):
         return self
 
     @property
-    def candidates_(self) -> "pd.DataFrame":
+    def candidates_(self) -> pd.DataFrame:
         import pandas as pd
 
         check_is_fitted(self)

@@ -88,7 +88,7 @@ class Place:
 
     def _points(self, values: Array) -> Array:
         """Off the sphere, each column is measured in its own span, since units may differ."""
-        flat = np.column_stack(list(map(Column.scaled, self.columns, values.T)))
+        flat = np.column_stack(list(map(Column.scaled, self.columns, values.T, strict=True)))
         if not self.sphere:
             return flat
         if (np.abs(values[:, self.sphere[1]]) > 90).any():

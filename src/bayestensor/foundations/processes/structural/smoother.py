@@ -1,9 +1,8 @@
 """The exact posterior of a sum of processes times Gaussian sites, in linear time and bounded memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from functools import partial
-from operator import call
 from typing import NamedTuple
 
 import numpy as np
@@ -92,6 +91,9 @@ def sample(
 class _Run:
     """A filter and a smoother that advance by segments of sites."""
 
+    path: Path
+    noises: tuple[Array, ...]
+
     def __init__(self, batches: Sequence[Processes], times: Array, sites: Sites) -> None:
         self._by_order = sorted(range(len(batches)), key=lambda number: -batches[number].order)
         self._batches, self._times, self._sites = [batches[k] for k in self._by_order], times, sites
@@ -128,7 +130,8 @@ class _Run:
         twin.trace = loops.Trace(*map(np.empty_like, self.trace))
         for number in reversed(range(1, len(segments))):
             twin.mean, twin.covariance = checkpoints[number - 1]
-            list(in_threads(call, [self._smooth, partial(twin.filter, segments[number - 1])]))
+            jobs: list[Callable[[], object]] = [self._smooth, partial(twin.filter, segments[number - 1])]
+            list(in_threads(lambda job: job(), jobs))
             yield segments[number]
             self.trace, twin.trace = twin.trace, self.trace
             self.path, self.noises = twin.path, twin.noises
