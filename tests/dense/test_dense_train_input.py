@@ -59,6 +59,7 @@ def test_a_small_train_and_its_array_give_the_same_fit(options):
         bt.BayesianTensorTrain(noise="uniform", **options).fit(X) for X in (train, train.to_array())
     )
     assert (from_train.order_, from_train.ranks_) == (from_array.order_, from_array.ranks_)
-    # Where all is kept, the noise is rounding, and so are the ELBO's last digits.
-    assert from_train.elbo_ == pytest.approx(from_array.elbo_, rel=1e-6 if options else 2e-3)
+    # Where all is kept, the noise is rounding, whose level may differ by a quarter between the two routes.
+    by_rounding = 0 if options else np.prod(train.shape) * np.log(1.25)
+    assert from_train.elbo_ == pytest.approx(from_array.elbo_, rel=1e-6, abs=by_rounding)
     np.testing.assert_allclose(from_train.reconstruct(True), from_array.reconstruct(True), atol=1e-9)

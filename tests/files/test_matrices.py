@@ -24,7 +24,7 @@ EXPORTS = {
     "zero in the corner": lambda sample: sample.to_csv(index_label="0", sep="\t"),
     "decimal commas": lambda sample: sample.to_csv(sep=";", decimal=","),
     "spaces": lambda sample: sample.to_csv(sep=" ", na_rep="NaN").replace(" ", "   "),
-    "trailing separators": lambda sample: sample.to_csv(lineterminator=",\r\n"),
+    "trailing separators": lambda sample: sample.to_csv(lineterminator="\n").replace("\n", ",\r\n"),
     "units in the labels": lambda sample: sample.add_suffix(" nm").to_csv(),
     "settings around": lambda sample: f"Scan,3D\nEx range,250,280\n\n{sample.to_csv()}\nSlits,5,5\nDone\n",
     "padded title": lambda sample: f"Scan,3D,,,\n,,,,\n{sample.to_csv()}",

@@ -71,7 +71,7 @@ def _swept(fit: TableFit, steps: list[Array] | None) -> TableFit:
     fit.factors = [replace(factor, sites=_NO_SITES) for factor in fit.factors]
     if steps is not None:
         fit = fit.copy()
-        fit.factors = list(map(_pushed, fit.factors, steps, strict=True))
+        fit.factors = list(map(_pushed, fit.factors, steps[: len(fit.factors)], strict=True))
         if isinstance(fit.noise, Field):
             fit.entries = fit.noise.pushed(fit.entries, steps[-1])
     sweep(fit)
