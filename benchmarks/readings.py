@@ -86,6 +86,7 @@ class BoostedTrees:
             num_leaves=127,
             max_bin=2047,
             min_child_samples=5,
+            n_jobs=0,  # As many threads as OpenMP allows.
             verbose=-1,
         ).fit(numeric(X), y)
         return self
