@@ -118,7 +118,7 @@ def real_files() -> Rows:
                 found = json.loads(done.stdout)
                 if not done.returncode:
                     break
-                flag = re.search(r"--[a-z-]+[= ][^\s;]+", found["error"])
+                flag = re.search(r"--[a-z-]+[= ][^\s;]*[^\s;.]", found["error"])
                 if flag is None or flag[0] in asked:
                     raise RuntimeError(found["error"])
                 asked.append(flag[0])
