@@ -41,7 +41,7 @@ def tensor_train_workers() -> Rows:
     """Tensor train: one and two workers.
 
     A local cluster of single-thread workers holds an array of rank 10 in chunks of 96 MB. The cost model
-    is that of the page on scaling; its constants were set from an earlier run of this table.
+    is that of the page on scaling; its constants are a Zen 5's.
     """
     from distributed import Client, LocalCluster, wait
 
