@@ -1,5 +1,6 @@
 """Maps: the functional models beside kriging, on real stations and fields."""
 
+import logging
 from functools import cache
 
 import numpy as np
@@ -28,8 +29,9 @@ class Kriging:
     """GPBoost, set as `places_accuracy` says."""
 
     def fit(self, X, y):
-        from gpboost import GPModel
+        from gpboost import GPModel, register_logger
 
+        register_logger(logging.getLogger("gpboost"))  # It would print into the tables.
         X = numeric(X).to_numpy(float)
         self.centre, self.spread = X.mean(axis=0), X.std(axis=0)
         self.model = GPModel(
